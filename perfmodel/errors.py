@@ -1,0 +1,26 @@
+"""How perfmodel tells a user that something is wrong."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A file, name or option that perfmodel cannot use. The message gives the cause and a remedy."""
+
+
+class PerfmodelWarning(UserWarning):
+    """The answer stands, but rests on something that the user should know."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PerfmodelWarning, stacklevel=2)
+
+
+def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one offered."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    shown = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {shown}.")

@@ -1,0 +1,76 @@
+"""The step-time model as small monotone tables, which the engine and the bound both read."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+
+def _locate(knots: Floats, x: ArrayLike) -> tuple[NDArray[np.intp], Floats]:
+    """The segment that serves each x, and how far along it x lies: above 1 past the last knot."""
+    at = np.asarray(x, dtype=np.float64)
+    segment = np.clip(np.searchsorted(knots, at, side="right") - 1, 0, len(knots) - 2)
+    return segment, (at - knots[segment]) / (knots[segment + 1] - knots[segment])
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Seconds as a non-decreasing piecewise-linear function. The last segment runs on for ever."""
+
+    knots: Floats
+    seconds: Floats
+
+    def __call__(self, x: ArrayLike) -> Floats:
+        i, along = _locate(self.knots, x)
+        return self.seconds[i] + along * (self.seconds[i + 1] - self.seconds[i])
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """Seconds as a bilinear function, non-decreasing along both axes. The last segments run on."""
+
+    rows: Floats
+    columns: Floats
+    seconds: Floats
+
+    def __call__(self, row: ArrayLike, column: ArrayLike) -> Floats:
+        i, down = _locate(self.rows, row)
+        j, across = _locate(self.columns, column)
+        left = self.seconds[i, j] + down * (self.seconds[i + 1, j] - self.seconds[i, j])
+        right = self.seconds[i, j + 1] + down * (self.seconds[i + 1, j + 1] - self.seconds[i, j + 1])
+        return left + across * (right - left)
+
+
+@dataclass(frozen=True, eq=False)
+class StepTable:
+    """The time of one step of one replica, all layers included.
+
+    Every axis has whole-number knots that start at 0. A surface's row 0 is all zeros.
+    """
+
+    tokens: Curve
+    """Token-wise work (GEMMs, norms, all-reduces), by the step's total tokens."""
+    sequences: Curve
+    """LM head and sampling, by the requests in the step: decodes plus prefill chunks."""
+    decode: Surface
+    """Decode attention, by the number of decodes and the tokens that they have cached in total."""
+    prefill: Surface
+    """What one prefill chunk adds in attention, by its tokens and the tokens cached before it."""
+    prefill_launch_s: float = 0.0
+    """The fixed cost of prefill attention, paid once by a step that has any chunk."""
+    host_step_s: float = 0.0
+    """Host time that every step pays."""
+
+    def step_s(self, decodes: int = 0, context: int = 0, chunks: ArrayLike = ()) -> float:
+        """One step of `decodes` over `context` cached tokens in total, plus (tokens, cached) chunks."""
+        tokens, cached = np.asarray(chunks, dtype=np.float64).reshape(-1, 2).T
+        return float(
+            self.host_step_s
+            + self.tokens(decodes + tokens.sum())
+            + self.sequences(decodes + len(tokens))
+            + self.decode(decodes, context)
+            + (self.prefill_launch_s if len(tokens) else 0.0)
+            + self.prefill(tokens, cached).sum()
+        )

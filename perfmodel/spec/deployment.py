@@ -1,0 +1,112 @@
+"""One replica: a model on its GPUs, with the serving engine's limits."""
+
+from typing import Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from perfmodel.spec.base import BYTES_PER_VALUE, KvDtype, Spec, Weights
+from perfmodel.spec.hardware import Hardware
+from perfmodel.spec.model import ModelShape
+
+# Assumed: CUDA graphs, communication buffers and allocator slack on each GPU.
+RUNTIME_RESERVE_BYTES = 2**30
+MAX_CHUNK = 2**18
+
+
+class Deployment(Spec):
+    model: ModelShape
+    hardware: Hardware
+    tp: PositiveInt = 4
+    weights: Weights = "bf16"
+    kv_dtype: KvDtype = "bf16"
+    chunk: int = Field(default=512, ge=1, le=MAX_CHUNK)
+    """Tokens per step, decodes included."""
+    max_batch: PositiveInt = 128
+    block_size: int = Field(default=16, ge=1, le=4096)
+    kv_tokens: int | None = Field(default=None, ge=1, le=2**40)
+    """The engine's own figure for one replica; None derives it from HBM."""
+    gpu_memory_utilization: float = Field(default=0.9, gt=0, le=1)
+    max_model_len: PositiveInt | None = None
+    prefix_caching: bool = True
+
+    @model_validator(mode="after")
+    def _can_run(self) -> Self:
+        model, gpu = self.model, self.hardware
+        if not model.splits_over(self.tp):
+            fitting = ", ".join(str(tp) for tp in range(1, model.heads + 1) if model.splits_over(tp))
+            raise ValueError(
+                f"{model.name} has {model.heads} heads and {model.kv_heads} KV heads, which do not split "
+                f"over {self.tp} GPUs. Use a --tp of {fitting}"
+            )
+        if self.weights not in gpu.flops:
+            raise ValueError(f"{gpu.name} has no {self.weights} kernels. Use {' or '.join(gpu.flops)}")
+        if not self._fits():
+            raise ValueError(self._too_big())
+        if self.kv_blocks < 1:
+            raise ValueError(f"--kv-tokens {self.kv_tokens} is less than one block of {self.block_size}")
+        return self
+
+    def _fits(self) -> bool:
+        if self.kv_tokens is not None:
+            return self.weight_bytes < self.tp * self.hardware.hbm_bytes
+        return self.kv_blocks >= 1
+
+    def _too_big(self) -> str:
+        larger = (tp for tp in range(self.tp + 1, self.model.heads + 1) if self.model.splits_over(tp))
+        fitting = next((tp for tp in larger if self.model_copy(update={"tp": tp})._fits()), None)
+        remedy = (
+            f"--tp {fitting} would fit" if fitting else "No --tp fits; use smaller weights or larger GPUs"
+        )
+        return (
+            f"{self.model.name} does not fit: its {self.weights} weights take "
+            f"{self.weight_bytes / 1e9:,.1f} GB and its activations {self.activation_bytes / 1e9:,.1f} GB, "
+            f"but {self.tp} x {self.hardware.name} offer {self.usable_hbm_bytes / 1e9:,.1f} GB. {remedy}"
+        )
+
+    @property
+    def seats(self) -> int:
+        """The most requests that run at once: each needs a token of every step."""
+        return min(self.max_batch, self.chunk)
+
+    @property
+    def usable_hbm_bytes(self) -> float:
+        return self.tp * self.hardware.hbm_bytes * self.gpu_memory_utilization
+
+    @property
+    def weight_bytes(self) -> float:
+        """Over all the replica's GPUs."""
+        model = self.model
+        layer = sum(n * k for n, k in model.layer_gemms(self.tp).values()) * BYTES_PER_VALUE[self.weights]
+        n, k = model.head_gemm(self.tp)
+        embeddings = (1 if model.tied_embeddings else 2) * n * k * BYTES_PER_VALUE["bf16"]
+        return self.tp * (model.layers * layer + embeddings)
+
+    @property
+    def activation_bytes(self) -> float:
+        """Assumed peak over all the replica's GPUs: one layer's bf16 activations, and fp32 logits."""
+        layer = sum(n + k for n, k in self.model.layer_gemms(self.tp).values())
+        return self.tp * (2 * self.chunk * layer + 4 * self.seats * self.model.vocab + RUNTIME_RESERVE_BYTES)
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        """Keys and values of all layers, over all the replica's GPUs."""
+        model = self.model
+        values = 2 * model.layers * model.kv_heads_per_gpu(self.tp) * self.tp * model.head_dim
+        return int(values * BYTES_PER_VALUE[self.kv_dtype])
+
+    @property
+    def kv_blocks(self) -> int:
+        if self.kv_tokens is not None:
+            return self.kv_tokens // self.block_size
+        spare = self.usable_hbm_bytes - self.weight_bytes - self.activation_bytes
+        return int(spare // (self.kv_bytes_per_token * self.block_size))
+
+    @property
+    def kv_capacity_tokens(self) -> int:
+        return self.kv_blocks * self.block_size
+
+    @property
+    def longest_request(self) -> int:
+        """The most input plus output tokens that a request may have. Its last token needs no KV."""
+        by_memory = self.kv_capacity_tokens + 1
+        return min(by_memory, self.max_model_len or by_memory)

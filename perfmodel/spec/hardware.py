@@ -1,0 +1,62 @@
+"""One GPU's datasheet figures, from the catalog or from a user's TOML file."""
+
+from pathlib import Path
+
+from pydantic import PositiveFloat, PositiveInt
+
+from perfmodel.errors import unknown_name
+from perfmodel.files import check_format_version, read_toml
+from perfmodel.spec.base import CATALOG, Spec
+
+FORMAT_VERSION = 1
+
+
+class Hardware(Spec):
+    """Fields are the file's keys, per GPU and in datasheet units. Properties give bytes and seconds."""
+
+    name: str
+    source: str = ""
+    hbm_mib: PositiveFloat
+    hbm_tb_per_s: PositiveFloat
+    bf16_pflops: PositiveFloat
+    fp8_pflops: PositiveFloat | None = None
+    fp4_pflops: PositiveFloat | None = None
+    interconnect_gb_per_s: PositiveFloat
+    """Between the GPUs of one replica, in one direction."""
+    vllm_chunk: PositiveInt = 2048
+    vllm_max_batch: PositiveInt = 256
+
+    @property
+    def hbm_bytes(self) -> float:
+        return self.hbm_mib * 2**20
+
+    @property
+    def hbm_bytes_per_s(self) -> float:
+        return self.hbm_tb_per_s * 1e12
+
+    @property
+    def interconnect_bytes_per_s(self) -> float:
+        return self.interconnect_gb_per_s * 1e9
+
+    @property
+    def flops(self) -> dict[str, float]:
+        """Peak dense FLOP/s for each precision that the GPU computes in."""
+        fp4 = self.fp4_pflops
+        pflops = {"bf16": self.bf16_pflops, "fp8": self.fp8_pflops, "nvfp4": fp4, "mxfp4": fp4}
+        return {precision: peak * 1e15 for precision, peak in pflops.items() if peak}
+
+
+def hardware_names() -> list[str]:
+    return sorted(path.stem for path in (CATALOG / "hardware").glob("*.toml"))
+
+
+def load_hardware(name: str | Path) -> Hardware:
+    """A GPU from the catalog, or from a TOML file."""
+    path = Path(name)
+    if str(name).lower() in hardware_names():
+        path = CATALOG / "hardware" / f"{str(name).lower()}.toml"
+    elif path.suffix.lower() != ".toml" and not path.is_file():
+        raise unknown_name("hardware", str(name), [*hardware_names(), "FILE.toml"])
+    fields = read_toml(path)
+    check_format_version(path, "hardware", fields.pop("format_version", 1), FORMAT_VERSION)
+    return Hardware.parse({"name": path.stem, **fields}, path)

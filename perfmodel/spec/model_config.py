@@ -1,0 +1,121 @@
+"""Finds a model's shape: in the catalog, in a Hugging Face config.json, or on the Hub."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from perfmodel.errors import InputError, unknown_name, warn
+from perfmodel.files import read_json_object, read_toml
+from perfmodel.spec.base import CATALOG
+from perfmodel.spec.model import ModelShape
+
+# Each field's key in a config.json, then the spellings of older architectures.
+_KEYS = {
+    "layers": ("num_hidden_layers", "n_layer", "num_layers"),
+    "hidden": ("hidden_size", "n_embd"),
+    "heads": ("num_attention_heads", "n_head"),
+    "vocab": ("vocab_size", "padded_vocab_size"),
+}
+_KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num")
+_INTERMEDIATE = ("intermediate_size", "ffn_hidden_size", "ffn_dim", "n_inner")
+_TWO_MATRIX_MLP = {
+    *("bloom", "falcon", "gpt2", "gpt_bigcode", "gpt_neox", "gptj"),
+    *("nemotron", "opt", "phi", "starcoder2"),
+}
+_NOT_MODELLED = {
+    "multi-head latent attention (MLA)": ("kv_lora_rank",),
+    "mixture-of-experts layers": ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"),
+    "state-space or linear-attention layers": (
+        *("mamba_d_state", "ssm_state_size", "state_size"),
+        *("linear_num_value_heads", "hybrid_override_pattern"),
+    ),
+    "an encoder": ("is_encoder_decoder",),
+    "layers of different shapes": ("block_configs",),
+}
+
+
+def model_names() -> list[str]:
+    return list(read_toml(CATALOG / "models.toml"))
+
+
+def load_model(name: str | Path) -> ModelShape:
+    """A catalog name, a config.json or its folder, or a Hugging Face id such as `Qwen/Qwen3-8B`."""
+    catalog = read_toml(CATALOG / "models.toml")
+    text, path = str(name), Path(name)
+    if text.lower() in catalog:
+        return ModelShape.parse({"name": text.lower(), **catalog[text.lower()]})
+    if path.is_dir():
+        path /= "config.json"
+    elif not path.exists() and path.suffix.lower() != ".json":
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text):
+            raise unknown_name("model", text, [*catalog, "a config.json", "a Hugging Face id"])
+        return _from_config(_download_config(text), text)
+    return _from_config(path, path.absolute().parent.name if path.stem == "config" else path.stem)
+
+
+def _download_config(repo: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repo, "config.json"))
+    except Exception as error:  # The Hub client raises the error types of several HTTP libraries.
+        raise InputError(
+            f"{repo} is not a file here, and its config.json could not be fetched from Hugging Face "
+            f"({type(error).__name__}). Check the id, set HF_TOKEN for a gated model, or give the file."
+        ) from error
+
+
+def _first(config: dict[str, Any], keys: tuple[str, ...], default: Any = None) -> Any:
+    return next((config[key] for key in keys if config.get(key) is not None), default)
+
+
+def _from_config(path: Path, name: str) -> ModelShape:
+    config = read_json_object(path)
+    if isinstance(config.get("text_config"), dict):
+        config |= config["text_config"]
+    _refuse_unmodelled(config, path)
+    fields: dict[str, Any] = {}
+    for field, keys in _KEYS.items():
+        value = fields[field] = _first(config, keys)
+        if value is None:
+            raise InputError(f"{path} has no {keys[0]}. Give the config.json of a decoder-only transformer.")
+        if type(value) is not int or value < 1:
+            raise InputError(f"{path}: {keys[0]} must be a positive whole number, not {value!r}.")
+    gated = str(config.get("model_type")) not in _TWO_MATRIX_MLP
+    intermediate = _first(config, _INTERMEDIATE, None if gated else 4 * fields["hidden"])
+    if intermediate is None:
+        raise InputError(f"{path} has no intermediate_size.")
+    multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
+    fields |= {
+        "name": name,
+        "kv_heads": 1 if multi_query else _first(config, _KV_HEADS, fields["heads"]),
+        "head_dim": _first(config, ("head_dim", "kv_channels"), fields["hidden"] // fields["heads"]),
+        "intermediate": intermediate,
+        "gated_mlp": gated,
+        "tied_embeddings": bool(config.get("tie_word_embeddings")),
+        "max_context": _first(config, ("max_position_embeddings", "n_positions")),
+        "precision": _precision(config.get("quantization_config"), path),
+    }
+    return ModelShape.parse(fields, path)
+
+
+def _refuse_unmodelled(config: dict[str, Any], path: Path) -> None:
+    for feature, keys in _NOT_MODELLED.items():
+        if any(config.get(key) for key in keys):
+            kind = config.get("model_type", "this model")
+            raise InputError(f"{path}: {kind} has {feature}, which perfmodel does not model.")
+    if config.get("sliding_window") and config.get("use_sliding_window", True):
+        warn(f"{path}: sliding windows are treated as full attention, which overstates KV size and time.")
+
+
+def _precision(quantization: object, path: Path) -> str:
+    if not quantization:
+        return "bf16"
+    described = str(quantization).lower()
+    for precision in ("mxfp4", "nvfp4", "fp8"):
+        if precision in described:
+            return precision
+    if "float-quantized" in described:
+        return "fp8"
+    warn(f"{path}: perfmodel has no timings for this quantisation method, and takes the weights as bf16.")
+    return "bf16"
