@@ -1,0 +1,104 @@
+"""From timing tables to one deployment's step-time model."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from perfmodel.errors import InputError, warn
+from perfmodel.latency import notes, schema
+from perfmodel.latency.attention_tables import decode_surface, measured_decodes, prefill_surface
+from perfmodel.latency.boosted import KernelFit, fit_kernel, score_kernel
+from perfmodel.latency.schema import TimingTable
+from perfmodel.latency.sources import SHIPPED, shipped_name
+from perfmodel.latency.step_model import KernelScore, MeasuredRange, StepModel
+from perfmodel.latency.table import StepTable
+from perfmodel.latency.timings import read_timings
+from perfmodel.latency.token_tables import sequence_curve, token_curve
+from perfmodel.spec import Deployment, Hardware, load_hardware
+
+Scored = tuple[KernelFit, KernelScore]
+
+
+def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> StepModel:
+    gpu = deployment.hardware
+    families = [family for family in schema.FAMILIES if family != "all_reduce" or deployment.tp > 1]
+    own = _own_tables(timings, families, gpu)
+    scored = {
+        family: _fit_and_score(own[family], gpu) if family in own else shipped_fit(shipped_name(gpu), family)
+        for family in families
+    }
+    fits = {family: fit for family, (fit, _) in scored.items()}
+    return StepModel(
+        table=_tabulate(fits, deployment),
+        kernels={family: score for family, (_, score) in scored.items()},
+        measured=_measured_range(fits, deployment),
+        notes=(*notes.source_notes(fits, own, gpu), *notes.shape_notes(fits, deployment)),
+    )
+
+
+@lru_cache(maxsize=16)
+def shipped_fit(hardware: str, family: str) -> Scored:
+    """The trees depend on no deployment, so one process fits them once for all."""
+    table = read_timings([SHIPPED / hardware / f"{family}.parquet"])[family]
+    return _fit_and_score(_modelled_rows(table), load_hardware(hardware))
+
+
+def _own_tables(timings: Sequence[str | Path], families: list[str], gpu: Hardware) -> dict[str, TimingTable]:
+    tables = {}
+    for family, given in read_timings(timings).items():
+        table = _modelled_rows(given)
+        if len(table) < len(given):
+            warn(
+                f"--timings: {len(given) - len(table):,} of {len(given):,} {family} rows are left out, since "
+                "the fit takes none with a sliding window or a cached prefix."
+            )
+        unknown = sorted(set(np.unique(table.rows["dtype"])) - set(gpu.flops)) if family == "gemm" else []
+        if unknown:
+            raise InputError(
+                f"--timings has {unknown[0]} GEMMs, which {gpu.name} cannot run. "
+                "Give the --hardware that they were measured on."
+            )
+        if len(table) and family in families:
+            tables[family] = table
+    return tables
+
+
+def _modelled_rows(table: TimingTable) -> TimingTable:
+    keep = np.ones(len(table), dtype=bool)
+    for column in schema.OPTIONAL:
+        keep &= table.rows.get(column, 0) == 0
+    # Row order must not change the trees' sums.
+    order = np.lexsort([column[keep] for column in table.rows.values()])
+    return replace(table, rows=schema.select(table.rows, np.flatnonzero(keep)[order]))
+
+
+def _fit_and_score(table: TimingTable, measured_on: Hardware) -> Scored:
+    with ThreadPoolExecutor(1) as pool:
+        score = pool.submit(score_kernel, table, measured_on)
+        return fit_kernel(table.family, table.rows, measured_on), score.result()
+
+
+def _tabulate(fits: dict[str, KernelFit], deployment: Deployment) -> StepTable:
+    prefill, launch_s = prefill_surface(fits, deployment)
+    return StepTable(
+        tokens=token_curve(fits, deployment),
+        sequences=sequence_curve(fits, deployment),
+        decode=decode_surface(fits["decode_attention"], deployment),
+        prefill=prefill,
+        prefill_launch_s=launch_s,
+    )
+
+
+def _measured_range(fits: dict[str, KernelFit], deployment: Deployment) -> MeasuredRange:
+    decodes, total_context = measured_decodes(fits["decode_attention"], deployment)
+    return MeasuredRange(
+        step_tokens=fits["gemm"].largest("m"),
+        prompt_tokens=fits["prefill_attention"].largest("tokens"),
+        decodes=int(decodes),
+        context=fits["decode_attention"].largest("context") + 1,
+        total_context=int(total_context),
+    )

@@ -1,0 +1,104 @@
+"""The kernel families: the least time that physics allows each, and what its trees may look at."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfmodel.latency.schema import Rows
+from perfmodel.latency.table import Floats
+from perfmodel.spec import Hardware
+from perfmodel.spec.base import BYTES_PER_VALUE
+
+ACTIVATION_BYTES = BYTES_PER_VALUE["bf16"]
+
+Limits = tuple[Floats, Floats]
+"""Seconds at the peak rate of arithmetic, and at the peak rate of memory or of the link."""
+
+
+def per_row(values: dict[str, float], names: np.ndarray) -> Floats:
+    return np.select([names == name for name in values], list(values.values()), np.nan)
+
+
+def causal_area(tokens: Floats, cached: Floats | float = 0.0) -> Floats:
+    """The query-key pairs that `tokens` new tokens score, after `cached` earlier ones."""
+    return tokens * (cached + (tokens + 1) / 2)
+
+
+def _gemm_limits(rows: Rows, gpu: Hardware) -> Limits:
+    m, n, k = (rows[name].astype(np.float64) for name in "mnk")
+    moved = n * k * per_row(BYTES_PER_VALUE, rows["dtype"]) + m * (n + k) * ACTIVATION_BYTES
+    return 2 * m * n * k / per_row(gpu.flops, rows["dtype"]), moved / gpu.hbm_bytes_per_s
+
+
+def _attention_limits(rows: Rows, gpu: Hardware, tokens: Floats, cached: Floats) -> Limits:
+    """Both products run in bf16 whatever the cache holds. Queries, outputs, keys and values move once."""
+    width = rows["batch"] * rows["head_dim"].astype(np.float64)
+    flops = 4 * width * rows["heads"] * causal_area(tokens, cached)
+    kv_bytes = 2 * width * rows["kv_heads"] * (cached + tokens) * per_row(BYTES_PER_VALUE, rows["kv_dtype"])
+    moved = kv_bytes + 2 * width * rows["heads"] * tokens * ACTIVATION_BYTES
+    return flops / gpu.flops["bf16"], moved / gpu.hbm_bytes_per_s
+
+
+def _prefill_limits(rows: Rows, gpu: Hardware) -> Limits:
+    return _attention_limits(rows, gpu, rows["tokens"].astype(np.float64), rows["cached"])
+
+
+def _decode_limits(rows: Rows, gpu: Hardware) -> Limits:
+    return _attention_limits(rows, gpu, np.ones(len(rows["context"])), rows["context"])
+
+
+def _all_reduce_limits(rows: Rows, gpu: Hardware) -> Limits:
+    sent = 2 * (1 - 1 / rows["gpus"]) * rows["bytes"]
+    return np.zeros(len(sent)), sent / gpu.interconnect_bytes_per_s
+
+
+def _gemm_features(rows: Rows) -> list[Floats]:
+    m, n, k = (rows[name].astype(np.float64) for name in "mnk")
+    padded_m = np.ceil(m / 128) * 128
+    return [m, n, k, n * k, n / k, padded_m * n, padded_m / m]
+
+
+def _attention_features(rows: Rows, length: str) -> list[Floats]:
+    """KV heads are independent, so the kernel sees their number times the batch, not each alone."""
+    batch, heads, kv_heads = (rows[name].astype(np.float64) for name in ("batch", "heads", "kv_heads"))
+    work = [batch * kv_heads, batch * heads, batch * kv_heads * rows[length], batch * heads * rows[length]]
+    return [*work, rows[length], heads / kv_heads, rows["head_dim"], kv_heads]
+
+
+@dataclass(frozen=True)
+class Family:
+    limits: Callable[[Rows, Hardware], Limits]
+    features: Callable[[Rows], list[Floats]]
+    variant: str
+    """The text column that chooses among different kernels."""
+    shape: tuple[str, ...]
+    """The columns that a held-out group shares."""
+    sizes: tuple[str, ...]
+    """The columns along which a query may fall between measured values. The first is the main one."""
+
+    def roofline_s(self, rows: Rows, gpu: Hardware) -> Floats:
+        return np.maximum(*self.limits(rows, gpu))
+
+
+_HEADS = ("heads", "kv_heads", "head_dim")
+KERNELS = {
+    "gemm": Family(_gemm_limits, _gemm_features, "dtype", ("n", "k"), ("m", "n", "k")),
+    "prefill_attention": Family(
+        _prefill_limits,
+        lambda rows: _attention_features(rows, "tokens"),
+        "kv_dtype",
+        _HEADS,
+        ("tokens", "batch"),
+    ),
+    "decode_attention": Family(
+        _decode_limits,
+        lambda rows: _attention_features(rows, "context"),
+        "kv_dtype",
+        _HEADS,
+        ("context", "batch"),
+    ),
+    "all_reduce": Family(
+        _all_reduce_limits, lambda rows: [rows["bytes"], rows["gpus"]], "backend", ("bytes",), ("bytes",)
+    ),
+}

@@ -1,0 +1,91 @@
+"""Tells the user what a deployment's step times borrow or extrapolate."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from perfmodel.latency.attention_tables import attention_calls
+from perfmodel.latency.boosted import KernelFit
+from perfmodel.latency.schema import TimingTable
+from perfmodel.latency.token_tables import all_reduce_kernel
+from perfmodel.spec import Deployment, Hardware
+
+_HEAD_SIZES = {"heads": "query heads per GPU", "kv_heads": "KV heads per GPU", "head_dim": "values per head"}
+# Some GEMMs run faster than HBM could feed them, from the L2 cache. Many such rows mean another GPU.
+_TOO_FAST_SHARE = 0.01
+
+
+def _same_rates(one: Hardware, other: Hardware) -> bool:
+    rates = ("flops", "hbm_bytes_per_s", "interconnect_bytes_per_s")
+    return all(getattr(one, rate) == getattr(other, rate) for rate in rates)
+
+
+def source_notes(fits: dict[str, KernelFit], own: dict[str, TimingTable], gpu: Hardware) -> Iterator[str]:
+    """Whose measurements stand for `gpu`. `own` holds the tables that the user gave."""
+    carried = [family for family in fits if family not in own]
+    if carried:
+        lender = fits[carried[0]].measured_on
+        if own:
+            yield f"Your timings have no {' or '.join(carried)} rows, so the shipped {lender.name} ones are used."
+        if gpu.name != lender.name or not _same_rates(gpu, lender):
+            yield (
+                f"No {'such ' if own else ''}timings ship for {gpu.name} as described: it gets its own "
+                f"roofline with the efficiencies measured on {lender.name}."
+            )
+    for device in sorted({table.device for table in own.values()} - {""}):
+        if not _words(gpu.name) <= _words(device):
+            yield f"Your timings were measured on {device}, and are taken as those of {gpu.name}."
+    for family in own:
+        rows = fits[family].rows
+        too_fast = rows["seconds"] < fits[family].family.roofline_s(rows, gpu)
+        if too_fast.mean() > _TOO_FAST_SHARE:
+            yield (
+                f"{too_fast.sum():,} of your {len(too_fast):,} {family} rows beat the roofline of {gpu.name}, "
+                "which predictions never do. Check --hardware."
+            )
+
+
+def _words(name: str) -> set[str]:
+    return set("".join(letter if letter.isalnum() else " " for letter in name.lower()).split())
+
+
+def shape_notes(fits: dict[str, KernelFit], deployment: Deployment) -> Iterator[str]:
+    """The precisions and sizes of this deployment that the timings lack."""
+    yield from _gemm_notes(fits["gemm"], deployment)
+    for phase in ("prefill", "decode"):
+        yield from _attention_notes(phase, fits[f"{phase}_attention"], deployment)
+    if deployment.tp > 1:
+        backend, gpus = all_reduce_kernel(fits["all_reduce"], deployment.tp)
+        if gpus != deployment.tp:
+            kernel = "NCCL" if backend == "nccl" else "the custom kernel"
+            yield f"All-reduce over {deployment.tp} GPUs was not measured; it is estimated from {kernel} on {gpus}."
+
+
+def _precision_notes(kernel: str, fit: KernelFit, dtype: str) -> Iterator[str]:
+    if fit.stand_in(dtype) != dtype:
+        yield f"There are no {dtype} {kernel} timings; they take the efficiencies of {fit.stand_in(dtype)}."
+
+
+def _gemm_notes(fit: KernelFit, deployment: Deployment) -> Iterator[str]:
+    for dtype in dict.fromkeys((deployment.weights, "bf16")):
+        yield from _precision_notes("GEMM", fit, dtype)
+    model, tp = deployment.model, deployment.tp
+    sizes = np.array([*model.layer_gemms(tp).values(), model.head_gemm(tp)])
+    measured = np.c_[fit.rows["n"], fit.rows["k"]]
+    outside = ((sizes > measured.max(axis=0)) | (sizes < measured.min(axis=0))).any(axis=1)
+    if outside.any():
+        shapes = ", ".join(f"{n:,} x {k:,}" for n, k in sizes[outside])
+        yield f"GEMMs of {shapes} per GPU lie outside the measured sizes, and are extrapolated."
+
+
+def _attention_notes(phase: str, fit: KernelFit, deployment: Deployment) -> Iterator[str]:
+    yield from _precision_notes(f"{phase} attention", fit, deployment.kv_dtype)
+    wanted = attention_calls(deployment)
+    for column, unit in _HEAD_SIZES.items():
+        size, least, most = wanted[column][0], fit.rows[column].min(), fit.largest(column)
+        if not least <= size <= most:
+            reach = f"at most {most}" if size > most else f"at least {least}"
+            yield f"{phase.capitalize()} attention was measured with {reach} {unit}; {size} is extrapolated."
+    head_dim, measured = wanted["head_dim"][0], fit.rows["head_dim"]
+    if measured.min() < head_dim < measured.max() and head_dim not in measured:
+        yield f"{phase.capitalize()} attention was not measured with {head_dim} values per head."

@@ -1,0 +1,58 @@
+"""The timing-table format: one row per measured call, in one layer, on one GPU."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+FORMAT_VERSION = 1
+
+Rows = dict[str, NDArray[Any]]
+"""Columns of equal length, by name."""
+
+PROVENANCE = ("device", "source", "libraries")
+
+_HEADS = ("kv_dtype", "heads", "kv_heads", "head_dim", "window")
+SHAPE_COLUMNS = {
+    "gemm": ("dtype", "n", "k", "m"),
+    "prefill_attention": (*_HEADS, "cached", "batch", "tokens"),
+    "decode_attention": (*_HEADS, "batch", "context"),
+    "all_reduce": ("backend", "gpus", "bytes"),
+}
+FAMILIES = tuple(SHAPE_COLUMNS)
+
+CHOICES = {
+    "dtype": ("bf16", "fp8", "nvfp4", "mxfp4"),
+    "kv_dtype": ("bf16", "fp8"),
+    "backend": ("custom", "nccl"),
+}
+# The other shape columns are whole numbers from 1.
+SMALLEST = {"window": 0, "cached": 0, "gpus": 2}
+# These may be left out, and are then 0: full attention, and nothing cached.
+OPTIONAL = ("window", "cached")
+
+
+@dataclass(frozen=True, eq=False)
+class TimingTable:
+    """One kernel family's measurements on one device: its shape columns and `seconds`."""
+
+    family: str
+    rows: Rows
+    device: str
+    source: str
+    libraries: str
+
+    def __len__(self) -> int:
+        return len(self.rows["seconds"])
+
+
+def select(rows: Rows, which: NDArray[Any]) -> Rows:
+    return {name: column[which] for name, column in rows.items()}
+
+
+def query(**columns: ArrayLike) -> Rows:
+    """Rows from columns and constants that broadcast together."""
+    return dict(
+        zip(columns, (array.ravel() for array in np.broadcast_arrays(*columns.values())), strict=True)
+    )
