@@ -1,12 +1,18 @@
 """A workload as columns, with its shared prompt prefixes as a tree."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from perfmodel.errors import InputError
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+
+DEFAULT_CLASS = "default"
+MAX_TOKENS = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,11 @@ class PrefixTree:
     leaf: Ints
     """Per request, the last node of its prompt, or -1. Tokens after that node's end are its own."""
 
+    @classmethod
+    def empty(cls, requests: int) -> "PrefixTree":
+        """The tree of requests that share nothing."""
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), np.full(requests, -1, np.int64))
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
@@ -36,6 +47,8 @@ class Trace:
     tier: Ints
     prefixes: PrefixTree
     synthetic: bool = False
+    source_row: Ints | None = None
+    """Per request, its data row in the file, from 0. None where that is simply 0, 1, 2, ..."""
 
     def __len__(self) -> int:
         return len(self.arrival_s)
@@ -44,3 +57,45 @@ class Trace:
     def duration_s(self) -> float:
         """The span of the arrivals."""
         return float(self.arrival_s[-1] - self.arrival_s[0])
+
+    @property
+    def rows(self) -> Ints:
+        """`source_row`, spelled out."""
+        return np.arange(len(self)) if self.source_row is None else self.source_row
+
+    def first(self, seconds: float) -> "Trace":
+        """The requests that arrive within `seconds` of the first, the limit included."""
+        if not seconds > 0:
+            raise InputError(f"The duration must be above 0 s, not {seconds:g}.")
+        return self if seconds >= self.duration_s else self.select(self.arrival_s <= seconds)
+
+    def sped_up(self, factor: float) -> "Trace":
+        """The same requests, arriving `factor` times as fast."""
+        if not (0 < factor < math.inf and math.isfinite(self.duration_s / factor)):
+            raise InputError(f"The load factor must be a finite number above 0, not {factor:g}.")
+        return replace(self, arrival_s=self.arrival_s / factor)
+
+    def select(self, which: ArrayLike) -> "Trace":
+        """The requests at these indices, or under this mask: once each, in arrival order, from time 0."""
+        chosen = np.zeros(len(self), bool)
+        if np.size(which):
+            chosen[np.asarray(which)] = True
+        if not chosen.any():
+            raise InputError(f"The selection holds none of the requests of {self.name}.")
+        class_index, rows = self.class_index[chosen], self.rows[chosen]
+        present = np.bincount(class_index) > 0
+        return replace(
+            self,
+            arrival_s=self.arrival_s[chosen] - self.arrival_s[chosen.argmax()],
+            input_tokens=self.input_tokens[chosen],
+            output_tokens=self.output_tokens[chosen],
+            class_index=(np.cumsum(present) - 1)[class_index],
+            class_names=tuple(self.class_names[index] for index in np.flatnonzero(present)),
+            tier=self.tier[chosen],
+            prefixes=replace(self.prefixes, leaf=self.prefixes.leaf[chosen]),
+            source_row=None if np.array_equal(rows, np.arange(len(rows))) else rows,
+        )
+
+    def without_prefixes(self) -> "Trace":
+        """The same requests, sharing nothing."""
+        return replace(self, prefixes=PrefixTree.empty(len(self)))
