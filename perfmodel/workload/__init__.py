@@ -1,7 +1,9 @@
 """Workloads: the columnar trace, its prefix tree, the synthetic traces and the trace files."""
 
+from perfmodel.workload.csv_text import guard_csv_text
 from perfmodel.workload.describe import describe_trace, spread
 from perfmodel.workload.prefixes import compact_prefixes, ideal_hit_tokens
+from perfmodel.workload.storage import export_trace, load_trace
 from perfmodel.workload.synthetic import poisson_trace, synthetic_trace, trace_names
 from perfmodel.workload.trace import PrefixTree, Trace
 
@@ -10,7 +12,10 @@ __all__ = [
     "Trace",
     "compact_prefixes",
     "describe_trace",
+    "export_trace",
+    "guard_csv_text",
     "ideal_hit_tokens",
+    "load_trace",
     "poisson_trace",
     "spread",
     "synthetic_trace",

@@ -1,0 +1,84 @@
+"""Opens a table file, and tells its compression, encoding and format from its content."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+
+import pyarrow as pa
+
+from perfmodel.errors import InputError, warn
+from perfmodel.workload.tabular.delimited import read_delimited
+from perfmodel.workload.tabular.json_lines import read_json_lines
+from perfmodel.workload.tabular.table import Table, check_distinct
+
+_FORMATS = "CSV, JSON Lines or Parquet, plain or gzipped"
+
+
+def read_table(path: str | Path, known: Collection[str], textual: Collection[str] = ()) -> Table:
+    """Read a table with at least one row.
+
+    `known` names the columns that the caller may ask for; they tell the header from a title above
+    it. `textual` names those of them that hold labels or lists, which must never pass for numbers.
+    """
+    source, data = str(path), _read_bytes(path)
+    if data.startswith(b"PAR1"):
+        table = _read_parquet(source, data)
+    else:
+        data = _as_utf8(source, data)
+        if not data or data.isspace():
+            raise InputError(f"{source} is empty. Give a file with a header and at least one row.")
+        read = read_json_lines if re.match(rb'\s*(\{|\[\s*[{\["\d\]])', data) else read_delimited
+        try:
+            table = read(source, data, known, textual)
+        except UnicodeError as error:
+            raise InputError(
+                f"{source} holds an escape that is no character ({error}). Remove it."
+            ) from error
+    check_distinct(source, table.names, known)
+    if not len(table):
+        raise InputError(f"{source} has no rows of data. Give a file with a header and at least one row.")
+    return table
+
+
+def _read_bytes(path: str | Path) -> bytes:
+    try:
+        data = Path(path).read_bytes()
+        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _as_utf8(source: str, data: bytes) -> bytes:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        try:
+            data = data.decode("utf-16").encode()
+        except UnicodeDecodeError as error:
+            raise InputError(f"{source} is damaged UTF-16 text. Save it again, as UTF-8.") from error
+    if b"\0" in data[:4096]:
+        raise InputError(f"{source} is not text: perhaps a workbook or an archive. Save it as {_FORMATS}.")
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        warn(f"{source} is not UTF-8 (line {line}), so it is read as Windows-1252. Save it as UTF-8.")
+        return data.decode("cp1252", "backslashreplace").encode()
+    return data
+
+
+def _read_parquet(source: str, data: bytes) -> Table:
+    import pyarrow.parquet
+
+    try:
+        columns = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source} is a damaged Parquet file ({error}). Copy or write it again.") from error
+    pairs = (columns.schema.metadata or {}).items()
+    metadata = {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}
+    return Table(source, columns, metadata=metadata)
