@@ -19,12 +19,14 @@ def fits_block(input_tokens: Ints, id_counts: Ints, block: int) -> NDArray[np.bo
 
 
 def possible_blocks(input_tokens: Ints, id_counts: Ints) -> range:
-    """The block lengths that fit every request, taking partial last blocks to have ids if they can."""
+    """The block lengths that fit every request, with ids for all partial blocks, else none, else some."""
     listed, several = id_counts > 0, id_counts > 1
     most = int(((input_tokens[several] - 1) // (id_counts[several] - 1)).min(initial=MAX_TOKENS))
     tokens, counts = input_tokens[listed], id_counts[listed]
     with_partial = range(int((-(-tokens // counts)).max(initial=1)), most + 1)
-    return with_partial or range(int((tokens // (counts + 1)).max(initial=0)) + 1, most + 1)
+    least = int((tokens // (counts + 1)).max(initial=0)) + 1
+    whole_only = range(least, int((tokens // counts).min(initial=MAX_TOKENS)) + 1)
+    return with_partial or whole_only or range(least, most + 1)
 
 
 def tree_from_ids(input_tokens: Ints, id_counts: Ints, ids: NDArray[np.uint64], block: int) -> PrefixTree:
@@ -32,7 +34,7 @@ def tree_from_ids(input_tokens: Ints, id_counts: Ints, ids: NDArray[np.uint64], 
 
     Sorting puts prompts with a common prefix side by side, so neighbours tell all that is shared.
     """
-    raw = memoryview(np.ascontiguousarray(ids)).cast("B") if len(ids) else memoryview(b"")
+    raw = np.ascontiguousarray(ids).view(np.uint8).data
     starts = np.cumsum(id_counts) - id_counts
     whole = np.minimum(input_tokens // block, id_counts)
     partial_tokens = np.where(id_counts > whole, input_tokens % block, 0)

@@ -80,7 +80,7 @@ def detect_format(table: Table) -> TraceFormat:
     found = ", ".join(map(repr, table.names))[:300]
     if len(missing) == 1:
         raise InputError(
-            f"{table.source} looks like a trace in the {nearest.name} format, but has no {missing[0]} column. "
+            f"{table.source} looks like the {nearest.name} trace format, but has no {missing[0]} column. "
             f"Its columns are {found}. Add or rename one."
         )
     raise InputError(

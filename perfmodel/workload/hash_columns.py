@@ -33,7 +33,7 @@ def read_prefixes(table: Table, form: TraceFormat, input_tokens: Ints, hash_bloc
             f"{form.hash_block}, so they are read so. Give --hash-block {block} to confirm."
         )
     tree = tree_from_ids(input_tokens, id_counts, ids, block)
-    if not (given or form.hash_block) and len(possible) > 1 and len(tree.end) and id_counts.max() > 1:
+    if not (given or form.hash_block) and len(possible) > 1 and len(tree.end):
         warn(
             f"{table.source}: its hash_ids fit any block length from {possible[0]:,} to {possible[-1]:,} "
             f"tokens. Taking {block:,}; give --hash-block to choose."
@@ -68,7 +68,7 @@ def _mismatch(
     table: Table, row: int, tokens: Ints, id_counts: Ints, block: int, possible: range
 ) -> InputError:
     remedy = (
-        f"Correct that row, or give the true length with --hash-block ({_likeliest(possible)} fits every row)."
+        f"Correct that row, or give --hash-block ({_likeliest(possible)} fits every row)."
         if possible
         else "No --hash-block fits every row, so correct or remove that one."
     )

@@ -79,8 +79,11 @@ def instants_ns(column: pa.ChunkedArray) -> NDArray[np.int64]:
 
 
 def _parse_stamps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells = _year_first(cells)
     for pattern, replacement in (
-        (r"^(\d{4})[/.](\d\d)[/.](\d\d)", r"\1-\2-\3"),
+        (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
+        (r"^(\d{4})-(\d)-", r"\1-0\2-"),
+        (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
         (r"\s+(\d):", r" 0\1:"),
         (r"(:\d\d),(\d)", r"\1.\2"),
         (r"\s*(UTC|GMT|z)$", "Z"),
@@ -90,6 +93,18 @@ def _parse_stamps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     if pc.match_substring_regex(cells[:1], r":\d\d(\.\d*)?(Z|[+-][\d:]+)$")[0].as_py():
         return _cast(cells, pa.timestamp("ns", "UTC"), f"{_STAMP}+00:00, with a zone as the first row has")
     return _cast(cells, pa.timestamp("ns"), f"{_STAMP}, and have a zone only if the first row has")
+
+
+def _year_first(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Turn dates that end in the year around, if a number above 12 tells the day from the month."""
+    above_12 = r"(1[3-9]|[23]\d)"
+    for evidence, replacement in (
+        (rf"^{above_12}[/.-]", r"\3-\2-\1"),
+        (rf"^\d\d?[/.-]{above_12}[/.-]", r"\3-\1-\2"),
+    ):
+        if pc.any(pc.match_substring_regex(cells, evidence)).as_py():
+            return pc.replace_substring_regex(cells, r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})", replacement)
+    return cells
 
 
 def id_lists(column: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
@@ -102,13 +117,20 @@ def id_lists(column: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.uin
         except BadCell as bad:
             raise BadCell(first_row + bad.row, _ID_LIST) from None
         first_row += len(chunk)
-    return np.concatenate(counts), np.concatenate(ids)
+    joined = np.concatenate(ids)
+    # The pieces may be hundreds of megabytes, which pyarrow would otherwise keep.
+    ids.clear()
+    pa.default_memory_pool().release_unused()
+    return np.concatenate(counts), joined
 
 
 def _split_lists(chunk: pa.Array) -> pa.Array:
     cells = _cast(chunk, pa.string(), _ID_LIST)
-    for separator in ",;":
+    for separator in ',;"':
         cells = pc.replace_substring(cells, separator, " ")
+    if pc.any(pc.match_substring(cells, ".")).as_py():
+        # Fifteen digits are as many as a float is sure to have kept.
+        cells = pc.replace_substring_regex(cells, r"\b(\d{1,15})\.0+\b", r"\1")
     cells = pc.utf8_trim(cells, "[] \t\r\n\u00a0")
     return pc.ascii_split_whitespace(pc.if_else(pc.equal(cells, ""), None, cells))
 

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +17,7 @@ from perfmodel.workload.tabular.table import Table, column_key
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _BATCH_ROWS = 50_000
+_END = "\ud800"  # No UTF-8 text holds this.
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 
@@ -100,20 +101,21 @@ def _rows(source: str, data: bytes, header: _Header) -> Iterator[tuple[int, list
     stream = io.BytesIO(data)
     stream.seek(header.end_byte)
     lines = io.TextIOWrapper(stream, "utf-8", newline="")
-    reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+    # Only a quote that is never closed can draw this extra line into a row.
+    reader = csv.reader(chain(lines, ["\n", _END]), delimiter=header.delimiter, skipinitialspace=True)
     width = len(header.names)
     named = max((index + 1 for index, name in enumerate(header.names) if name), default=0)
     row, next_line = 0, header.line + 1
     for cells in reader:
         line, next_line = next_line, header.line + reader.line_num + 1
-        if not any(map(str.strip, cells)):
+        if cells == [_END] or not any(map(str.strip, cells)):
             continue
         row += 1
-        if next_line > line + 1 and cells[-1].count(header.delimiter) >= width - 1 and "\n" in cells[-1]:
+        if cells[-1].endswith(_END):
             raise InputError(f"{source}, row {row} (line {line}): a quote is not closed. Close or remove it.")
         if len(cells) < named or any(map(str.strip, cells[width:])):
             raise InputError(
-                f"{source}, row {row} (line {line}): it has {len(cells)} cells, but the header has {named} "
+                f"{source}, row {row} (line {line}): its cell count is {len(cells)}, not {named} "
                 f"({', '.join(header.names)[:200]}). Correct or remove that row."
             )
         yield line, cells[:width] + [""] * (width - len(cells))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
@@ -16,10 +17,23 @@ _BATCH_ROWS = 2_000
 
 
 def read_json_lines(source: str, data: bytes, known: Collection[str], textual: Collection[str]) -> Table:
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
+    listed = _array_as_lines(data)
+    data = listed or data
     columns = _read_regular(source, data, set(map(column_key, textual)))
     if columns is None:
         columns = _read_irregular(source, data, known)
-    return Table(source, columns, lambda row: next(islice(_lines(data), row, None))[0])
+    return Table(source, columns, None if listed else lambda row: next(islice(_lines(data), row, None))[0])
+
+
+def _array_as_lines(data: bytes) -> bytes | None:
+    """If the file is one JSON array, its items, one to a line."""
+    try:
+        items = json.loads(data) if re.match(rb"\s*\[", data) else []
+    except (ValueError, RecursionError):
+        return None
+    return "\n".join(map(json.dumps, items)).encode() or None
 
 
 def _read_regular(source: str, data: bytes, textual: set[str]) -> pa.Table | None:

@@ -14,6 +14,8 @@ from perfmodel.workload.tabular.delimited import read_delimited
 from perfmodel.workload.tabular.json_lines import read_json_lines
 from perfmodel.workload.tabular.table import Table, check_distinct
 
+# JSON at the start, or after a few lines of something else, which the JSON reader will then name.
+_JSON = re.compile(rb'\s*(\{|\[\s*[{\["\d\]])|([^\n"]*\n){1,3}\{\s*"')
 _FORMATS = "CSV, JSON Lines or Parquet, plain or gzipped"
 
 
@@ -30,7 +32,7 @@ def read_table(path: str | Path, known: Collection[str], textual: Collection[str
         data = _as_utf8(source, data)
         if not data or data.isspace():
             raise InputError(f"{source} is empty. Give a file with a header and at least one row.")
-        read = read_json_lines if re.match(rb'\s*(\{|\[\s*[{\["\d\]])', data) else read_delimited
+        read = read_json_lines if _JSON.match(data) else read_delimited
         try:
             table = read(source, data, known, textual)
         except UnicodeError as error:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from perfmodel.errors import InputError
+from perfmodel.errors import InputError, warn
 from perfmodel.workload.csv_text import unguard_csv_text
 from perfmodel.workload.tabular import cells
 
@@ -82,9 +82,12 @@ class Table:
             return cells.instants_ns(column)
 
     def labels(self, name: str, blank: str = "") -> tuple[NDArray[np.int64], tuple[str, ...]]:
-        """A column of text, as indices into its sorted distinct values. An empty cell is `blank`."""
+        """A column of text, as indices into its sorted distinct values. Empty cells are `blank`."""
         with self._cells(name) as column:
-            encoded = cells.text(column).fill_null(blank).dictionary_encode().combine_chunks()
+            text = cells.text(column)
+        if blank and text.null_count:
+            warn(f"{self.source}: {text.null_count:,} of {len(self):,} rows have no {name}; using {blank!r}.")
+        encoded = text.fill_null(blank).dictionary_encode().combine_chunks()
         found = encoded.dictionary.to_pylist()
         if self.delimiter:
             found = [unguard_csv_text(label) for label in found]
