@@ -16,7 +16,7 @@ def fit_step_model(deployment: Deployment, timings: Sequence[str | Path] = ()) -
 
     Each kernel family in the files or folders of `timings` replaces the shipped one.
     """
-    # Loading a stored model must not pay for xgboost and pandas.
+    # Loading a stored model must not pay for xgboost and pyarrow.
     from perfmodel.latency.fit import build_step_model
 
     return build_step_model(deployment, timings)

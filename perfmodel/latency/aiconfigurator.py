@@ -1,70 +1,104 @@
 """Converts AIConfigurator's vLLM and NCCL tables to perfmodel's schema."""
 
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
 from perfmodel.errors import InputError, warn
-from perfmodel.latency.schema import FORMAT_VERSION
+from perfmodel.latency.schema import FORMAT_VERSION, LARGEST_SIZE
+from perfmodel.workload.tabular import Table
 
-_DTYPES = {"bfloat16": "bf16", "float16": "bf16", "half": "bf16"}
+_SIXTEEN_BIT = ("bfloat16", "float16", "half")
 _HEADS = {
-    "kv_cache_dtype": "kv_dtype",
-    "num_heads": "heads",
-    "num_key_value_heads": "kv_heads",
+    "heads": "num_heads",
+    "kv_heads": "num_key_value_heads",
     "head_dim": "head_dim",
-    "batch_size": "batch",
+    "batch": "batch_size",
 }
-# Each of their operations: our family, and our name for each of their columns.
+# Each of their operations: our family, and their name for each of our columns.
 _OPERATIONS = {
-    "gemm": ("gemm", {"gemm_dtype": "dtype", "m": "m", "n": "n", "k": "k"}),
-    "context_attention": ("prefill_attention", {**_HEADS, "isl": "tokens", "step": "cached"}),
-    "generation_attention": ("decode_attention", {**_HEADS, "step": "context"}),
-    "all_reduce": ("all_reduce", {"num_gpus": "gpus", "message_size": "bytes"}),
+    "gemm": ("gemm", {"dtype": "gemm_dtype", "m": "m", "n": "n", "k": "k"}),
+    "context_attention": (
+        "prefill_attention",
+        {"kv_dtype": "kv_cache_dtype", **_HEADS, "tokens": "isl", "cached": "step"},
+    ),
+    "generation_attention": ("decode_attention", {"kv_dtype": "kv_cache_dtype", **_HEADS, "context": "step"}),
+    "all_reduce": ("all_reduce", {"gpus": "num_gpus", "bytes": "message_size"}),
 }
 
 
-def is_aiconfigurator(frame: pd.DataFrame) -> bool:
-    return {"op_name", "latency"} <= set(frame.columns)
+@dataclass(frozen=True, eq=False)
+class _Selection(Table):
+    """Some of a file's rows, which errors still number as the file does."""
+
+    file_rows: NDArray[np.intp] = field(kw_only=True)
+
+    def place(self, row: int) -> str:
+        return super().place(int(self.file_rows[row]))
 
 
-def convert(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """One of their tables in our columns and units. The index still numbers the file's rows."""
-    operation = next((name for name in _OPERATIONS if (frame["op_name"] == name).any()), None)
+def is_aiconfigurator(table: Table) -> bool:
+    return "op_name" in table and "latency" in table
+
+
+def convert(table: Table) -> Table | None:
+    """One of their tables in our columns and units, or None if perfmodel has no use for it."""
+    operations = _text(table, "op_name")
+    operation = next((name for name in _OPERATIONS if name in operations), None)
     if operation is None:
-        warn(f"{path} is left out: perfmodel fits only {', '.join(_OPERATIONS)} from such tables.")
-        return frame.iloc[:0]
+        warn(f"{table.source} is left out: perfmodel does not use {operations[0]} timings.")
+        return None
     family, names = _OPERATIONS[operation]
-    missing = [name for name in (*names, "framework", "version", "device") if name not in frame]
-    if missing:
-        raise InputError(f"{path} looks like an AIConfigurator {operation} table, but has no {missing[0]}.")
-    frame = _served_rows(frame[frame["op_name"] == operation], path)
-    is_nccl = "nccl_dtype" in frame
-    ours = frame.filter([*names, "window_size"]).rename(columns={**names, "window_size": "window"})
-    for column in ours.columns.intersection(["dtype", "kv_dtype"]):
-        ours[column] = ours[column].replace(_DTYPES)
+    for name in (*names.values(), "framework", "version", "device"):
+        if name not in table:
+            raise InputError(f"{table.source} looks like AIConfigurator's {operation}, but has no {name}.")
+    columns = _our_columns(
+        table, family, names | ({"window": "window_size"} if "window_size" in table else {})
+    )
+    kept = np.flatnonzero((operations == operation) & _as_served(table))
+    if not len(kept):
+        warn(f"{table.source} is left out: none of its rows times a kernel as a server runs it.")
+        return None
+    data = pa.table({name: np.broadcast_to(column, len(table))[kept] for name, column in columns.items()})
+    return _Selection(table.source, data, table.line_of, file_rows=kept)
+
+
+def _text(table: Table, name: str) -> NDArray[np.str_]:
+    codes, labels = table.labels(name)
+    return np.array(labels)[codes]
+
+
+def _our_columns(table: Table, family: str, names: dict[str, str]) -> dict[str, Any]:
+    columns: dict[str, Any] = {"format_version": FORMAT_VERSION, "family": family}
+    for ours, theirs in names.items():
+        if ours.endswith("dtype"):
+            dtypes = _text(table, theirs)
+            columns[ours] = np.where(np.isin(dtypes, _SIXTEEN_BIT), "bf16", dtypes)
+        else:
+            columns[ours] = table.counts(theirs, LARGEST_SIZE)
+    is_nccl = "nccl_dtype" in table
     if family == "all_reduce":
         # Their sizes count 16-bit elements.
-        ours["bytes"] = 2 * pd.to_numeric(ours["bytes"], errors="coerce")
-        ours["backend"] = "nccl" if is_nccl else "custom"
-    library = "nccl" if is_nccl else frame["framework"].astype(str).str.lower()
-    return ours.assign(
-        seconds=pd.to_numeric(frame["latency"], errors="coerce") / 1e3,
-        format_version=FORMAT_VERSION,
-        family=family,
-        device=frame["device"],
-        source="aiconfigurator",
-        libraries=library + " " + frame["version"].astype(str),
-    )
+        columns |= {"bytes": 2 * columns["bytes"], "backend": "nccl" if is_nccl else "custom"}
+    library = "nccl" if is_nccl else np.char.lower(_text(table, "framework"))
+    return columns | {
+        "seconds": table.numbers("latency") / 1e3,
+        "device": _text(table, "device"),
+        "source": "aiconfigurator",
+        "libraries": np.char.add(np.char.add(library, " "), _text(table, "version")),
+    }
 
 
-def _served_rows(frame: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """The rows that time a kernel as a server runs it: in a CUDA graph, on 16-bit activations."""
-    if "nccl_dtype" in frame:
-        return frame[frame["nccl_dtype"].isin(_DTYPES)]
-    if "backend" in frame:
-        return frame[~frame["backend"].astype(str).str.endswith("eager")]
-    if "gemm_dtype" in frame and (eager := frame["gemm_dtype"] == "fp8_block").any():
-        warn(f"{path}: {eager.sum():,} fp8_block rows are left out: they were timed without CUDA graphs.")
-        return frame[~eager]
-    return frame
+def _as_served(table: Table) -> NDArray[np.bool_]:
+    """Which rows time a kernel as a server runs it: in a CUDA graph, on 16-bit activations."""
+    if "nccl_dtype" in table:
+        return np.isin(_text(table, "nccl_dtype"), _SIXTEEN_BIT)
+    if "backend" in table:
+        return ~np.char.endswith(_text(table, "backend"), "eager")
+    if "gemm_dtype" in table and (eager := _text(table, "gemm_dtype") == "fp8_block").any():
+        warn(f"{table.source}: {eager.sum():,} fp8_block rows are left out, as timed without CUDA graphs.")
+        return ~eager
+    return np.ones(len(table), dtype=bool)

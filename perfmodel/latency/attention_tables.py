@@ -7,19 +7,19 @@ from scipy.optimize import nnls
 from perfmodel.latency.boosted import KernelFit
 from perfmodel.latency.kernels import causal_area
 from perfmodel.latency.monotone import monotone_surface
-from perfmodel.latency.schema import Rows, query
+from perfmodel.latency.schema import Rows, query, select
 from perfmodel.latency.table import Floats, Surface
 from perfmodel.spec import Deployment
 
-DECODE_KNOTS = 2.0 ** np.arange(13)
-CONTEXT_KNOTS = 2.0 ** np.arange(33)
+DECODE_KNOTS: Floats = np.exp2(np.arange(13.0))
+CONTEXT_KNOTS: Floats = np.exp2(np.arange(33.0))
 # The causal area is quadratic in the chunk; chords this short overstate it by about 1%.
 CHUNK_KNOTS = np.unique(
     np.r_[2.0 ** np.arange(7), np.outer(2.0 ** np.arange(7, 19), [5 / 8, 3 / 4, 7 / 8, 1]).ravel()]
 )
 CACHED_KNOTS = np.r_[0.0, 2.0 ** np.arange(4, 25)]
 
-# Prefill rates are fitted to batches of the size that a step holds, not to far larger ones.
+# Prefill's launch, chunk and token rates are fitted to batches of the size that a step holds.
 STEP_TOKENS = 16384
 # A cell with a longer context than any that was measured follows its neighbours, and cannot pull them.
 UNMEASURED_WEIGHT = 1e-3
@@ -35,7 +35,8 @@ def measured_decodes(fit: KernelFit, deployment: Deployment) -> tuple[float, flo
     """The most decodes, and the most context in total, that were measured with as many KV heads at work."""
     rows, kv_heads = fit.rows, deployment.model.kv_heads_per_gpu(deployment.tp)
     decodes = rows["batch"] * (rows["kv_heads"] / kv_heads)
-    return max(1.0, decodes.max()), max(1.0, (decodes * (rows["context"] + 1)).max())
+    most_decodes = np.clip(decodes.max(), 1, fit.largest("batch"))
+    return most_decodes, max(1.0, (decodes * (rows["context"] + 1)).max())
 
 
 def _decode_s(fit: KernelFit, deployment: Deployment, decodes: Floats, total: Floats) -> Floats:
@@ -79,20 +80,37 @@ def prefill_rates_s(fit: KernelFit, deployment: Deployment) -> Floats:
     Differences of the trees' own values can be zero or negative. Rates that are fitted to those values
     keep every chunk's marginal time positive, and no lower than the roofline's.
     """
-    longest = fit.largest("tokens")
-    # A chunk of a few tokens runs the decode kernel, which would bend the rates of all the others.
-    lengths = np.geomspace(min(16, longest), longest, 21).round()
-    calls = attention_calls(deployment, cached=0, batch=2.0 ** np.arange(9)[:, None], tokens=lengths)
+    calls = _measured_prefills(fit, deployment)
     batch, tokens = calls["batch"], calls["tokens"]
-    in_a_step = (batch * tokens <= max(STEP_TOKENS, longest)) & (batch <= fit.largest("batch"))
-    terms = np.c_[np.ones(len(batch)), batch, batch * tokens, batch * causal_area(tokens)][in_a_step]
-    seconds = fit.seconds(calls, deployment.hardware)[in_a_step]
+    seconds = fit.seconds(calls, deployment.hardware)
+    terms = np.c_[np.ones(len(batch)), batch, batch * tokens, batch * causal_area(tokens)]
     one_token = attention_calls(deployment, cached=0, batch=1, tokens=1)
-    pair_s, token_s = fit.family.limits(one_token, deployment.hardware)
-    least_s = np.r_[0.0, 0.0, token_s, pair_s]
+    least_pair_s, least_token_s = fit.family.limits(one_token, deployment.hardware)
+    least_s = np.r_[0.0, 0.0, least_token_s, least_pair_s]
+    # A call ends with its longest prompt's last tiles on a half-idle GPU. Without a term for that tail, the
+    # pair rate would absorb it, and overstate every long context.
+    least_s[3] = _rates_s(np.c_[terms, tokens], seconds, np.r_[least_s, 0.0])[3]
+    in_a_step = (batch * tokens <= STEP_TOKENS) | (batch == 1)
+    return _rates_s(terms[in_a_step], seconds[in_a_step], least_s, free=3)
+
+
+def _measured_prefills(fit: KernelFit, deployment: Deployment) -> Rows:
+    """Batches of whole prompts with this deployment's heads, across the measured sizes."""
+    measured = fit.rows["tokens"]
+    # A chunk of a few tokens runs the decode kernel, which would bend the rates of all the others.
+    lengths = np.geomspace(np.clip(16, measured.min(), measured.max()), measured.max(), 21).round()
+    calls = attention_calls(deployment, cached=0, batch=2.0 ** np.arange(9)[:, None], tokens=lengths)
+    within = calls["batch"] * calls["tokens"] <= (fit.rows["batch"] * measured).max()
+    return select(calls, within & (calls["batch"] <= fit.largest("batch")))
+
+
+def _rates_s(terms: Floats, seconds: Floats, least_s: Floats, free: int | None = None) -> Floats:
+    """The rates of least relative error. The first `free` may rise above `least_s`; by default, all."""
     relative = terms / seconds[:, None]
-    scale = relative.max(axis=0)
-    return least_s + nnls(relative / scale, 1 - relative @ least_s)[0] / scale
+    scale = relative[:, :free].max(axis=0)
+    rates_s = least_s.copy()
+    rates_s[:free] += nnls(relative[:, :free] / scale, 1 - relative @ least_s)[0] / scale
+    return rates_s
 
 
 def chunk_s(rates_s: Floats, read_s: float, tokens: Floats, cached: Floats) -> Floats:

@@ -17,8 +17,9 @@ from perfmodel.spec.base import BYTES_PER_VALUE
 
 HELD_OUT_ONE_IN = 5
 ROUNDS = 150
+MOST_LEAF_ROWS = 10
 # One thread sums in one order, so the trees are the same on every machine's core count.
-PARAMETERS = {"max_depth": 8, "eta": 0.12, "tree_method": "hist", "nthread": 1, "seed": 0}
+PARAMETERS = {"max_depth": 8, "eta": 0.12, "tree_method": "hist", "nthread": 1}
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,10 @@ def fit_kernel(name: str, rows: Rows, measured_on: Hardware) -> KernelFit:
     launch_s = {str(variant): float(seconds[variants == variant].min()) for variant in np.unique(variants)}
     label = np.log(seconds / (per_row(launch_s, variants) + family.roofline_s(rows, measured_on)))
     data = xgboost.DMatrix(_features(family, rows, measured_on), label=label, nthread=1)
-    return KernelFit(family, rows, measured_on, launch_s, xgboost.train(PARAMETERS, data, ROUNDS))
+    # Leaves of many rows average noise away, but a small table has no rows to spare.
+    leaf_rows = min(MOST_LEAF_ROWS, 1 + len(label) // 1000)
+    trees = xgboost.train(PARAMETERS | {"min_child_weight": leaf_rows}, data, ROUNDS)
+    return KernelFit(family, rows, measured_on, launch_s, trees)
 
 
 def score_kernel(table: TimingTable, measured_on: Hardware) -> KernelScore:

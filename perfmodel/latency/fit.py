@@ -36,7 +36,7 @@ def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> S
         table=_tabulate(fits, deployment),
         kernels={family: score for family, (_, score) in scored.items()},
         measured=_measured_range(fits, deployment),
-        notes=(*notes.source_notes(fits, own, gpu), *notes.shape_notes(fits, deployment)),
+        notes=(*notes.source_notes(fits, own, gpu, bool(timings)), *notes.shape_notes(fits, deployment)),
     )
 
 

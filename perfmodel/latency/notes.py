@@ -20,16 +20,18 @@ def _same_rates(one: Hardware, other: Hardware) -> bool:
     return all(getattr(one, rate) == getattr(other, rate) for rate in rates)
 
 
-def source_notes(fits: dict[str, KernelFit], own: dict[str, TimingTable], gpu: Hardware) -> Iterator[str]:
-    """Whose measurements stand for `gpu`. `own` holds the tables that the user gave."""
+def source_notes(
+    fits: dict[str, KernelFit], own: dict[str, TimingTable], gpu: Hardware, gave_timings: bool
+) -> Iterator[str]:
+    """Whose measurements stand for `gpu`. `own` holds the user's tables that were fitted."""
     carried = [family for family in fits if family not in own]
     if carried:
         lender = fits[carried[0]].measured_on
-        if own:
-            yield f"Your timings have no {' or '.join(carried)} rows, so the shipped {lender.name} ones are used."
+        if gave_timings:
+            yield f"Your timings have no {' or '.join(carried)} rows; {lender.name}'s shipped ones are used."
         if gpu.name != lender.name or not _same_rates(gpu, lender):
             yield (
-                f"No {'such ' if own else ''}timings ship for {gpu.name} as described: it gets its own "
+                f"No timings ship for {gpu.name} with these peak rates: it gets its own "
                 f"roofline with the efficiencies measured on {lender.name}."
             )
     for device in sorted({table.device for table in own.values()} - {""}):
@@ -40,8 +42,8 @@ def source_notes(fits: dict[str, KernelFit], own: dict[str, TimingTable], gpu: H
         too_fast = rows["seconds"] < fits[family].family.roofline_s(rows, gpu)
         if too_fast.mean() > _TOO_FAST_SHARE:
             yield (
-                f"{too_fast.sum():,} of your {len(too_fast):,} {family} rows beat the roofline of {gpu.name}, "
-                "which predictions never do. Check --hardware."
+                f"{too_fast.sum():,} of your {len(too_fast):,} {family} rows beat the roofline of "
+                f"{gpu.name}, which predictions never do. Check --hardware."
             )
 
 
@@ -58,7 +60,7 @@ def shape_notes(fits: dict[str, KernelFit], deployment: Deployment) -> Iterator[
         backend, gpus = all_reduce_kernel(fits["all_reduce"], deployment.tp)
         if gpus != deployment.tp:
             kernel = "NCCL" if backend == "nccl" else "the custom kernel"
-            yield f"All-reduce over {deployment.tp} GPUs was not measured; it is estimated from {kernel} on {gpus}."
+            yield f"All-reduce over {deployment.tp} GPUs is unmeasured: estimated from {kernel} on {gpus}."
 
 
 def _precision_notes(kernel: str, fit: KernelFit, dtype: str) -> Iterator[str]:

@@ -29,6 +29,7 @@ CHOICES = {
 }
 # The other shape columns are whole numbers from 1.
 SMALLEST = {"window": 0, "cached": 0, "gpus": 2}
+LARGEST_SIZE = 2**40
 # These may be left out, and are then 0: full attention, and nothing cached.
 OPTIONAL = ("window", "cached")
 

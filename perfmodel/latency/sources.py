@@ -9,7 +9,7 @@ from perfmodel.spec import Deployment, Hardware
 
 SHIPPED = Path(__file__).parent / "data"
 FALLBACK_HARDWARE = "gb200"
-SUFFIXES = (".parquet", ".csv", ".csv.gz")
+SUFFIXES = (".parquet", ".csv", ".csv.gz", ".jsonl", ".jsonl.gz")
 
 
 def timing_files(paths: Sequence[str | Path]) -> list[Path]:

@@ -49,7 +49,7 @@ def all_reduce_kernel(fit: KernelFit, tp: int) -> tuple[str, int]:
     custom_reaches = (fit.rows["gpus"][backends == "custom"] >= tp).any()
     backend = fit.stand_in("custom" if custom_reaches else "nccl")
     counts = np.unique(fit.rows["gpus"][backends == backend])
-    return backend, int(counts[min(np.searchsorted(counts, tp), len(counts) - 1)])
+    return backend, int(next((count for count in counts if count >= tp), counts[-1]))
 
 
 def all_reduce_s(fit: KernelFit, message_bytes: Floats, deployment: Deployment) -> Floats:
