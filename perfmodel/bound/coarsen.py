@@ -1,0 +1,111 @@
+"""The intervals, groups and rate cards that keep the program small. They affect only tightness."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perfmodel.bound.certificate import Certificate, intervals, request_cost
+from perfmodel.bound.demand import Demand
+from perfmodel.bound.steps import USES, StepFloor
+from perfmodel.workload.trace import Floats, Ints
+
+_FINE_INTERVALS = 8192
+_GROUPS_PER_INTERVAL = 8
+_FEWEST_GROUPS = 400
+_MOST_CARDS = 12
+_CARD_TOLERANCE = 0.002
+
+
+@dataclass(frozen=True, eq=False)
+class Load:
+    """The load on a fine grid if every claim were spread evenly over its window."""
+
+    edges_s: Floats
+    usage: Floats
+    work_s: Floats
+
+    def excess_s(self, replicas: int) -> Floats:
+        return np.maximum(self.work_s - replicas * np.diff(self.edges_s), 0.0)
+
+
+def even_load(demand: Demand) -> Load:
+    times_s = np.concatenate([np.append(claims.start_s, claims.end_s) for claims in demand.claims])
+    edges_s = np.unique(np.append(times_s[np.isfinite(times_s)], 0.0))
+    if len(edges_s) > _FINE_INTERVALS:
+        # Edges follow the events, and also the clock, so that a lull is not lumped with a burst.
+        by_rank = np.linspace(0, len(edges_s) - 1, _FINE_INTERVALS // 2).round().astype(np.int64)
+        by_clock = np.searchsorted(edges_s, np.linspace(0, edges_s[-1], _FINE_INTERVALS // 4)[1:])
+        edges_s = edges_s[np.unique(np.concatenate([by_rank, by_clock - 1, by_clock]))]
+
+    ends_s = np.append(edges_s, np.inf)
+    changes = np.zeros((USES, len(ends_s)))
+    for claims in demand.claims:
+        first, stop = intervals(claims, edges_s)
+        for use, rate in zip(claims.uses, claims.amounts / (ends_s[stop] - ends_s[first]), strict=True):
+            changes[use] += np.bincount(first, rate, len(ends_s)) - np.bincount(stop, rate, len(ends_s))
+    usage = np.maximum(changes.cumsum(axis=1)[:, :-2], 0.0) * np.diff(edges_s)
+    return Load(edges_s, usage, demand.floor.work_s(usage))
+
+
+def choose_edges(load: Load, replicas: int, count: int, earlier: Certificate | None) -> Floats:
+    """About `count` of the fine intervals' edges: most where the load is high or time was dear."""
+    if len(load.work_s) <= count:
+        return load.edges_s
+    worth = np.diff(load.edges_s)
+    if earlier is not None:
+        worth = worth * earlier.time_price[np.searchsorted(earlier.edges_s, load.edges_s[:-1], "right") - 1]
+    excess_s = load.excess_s(replicas)
+    near_excess = np.convolve(excess_s > 0, np.ones(3), "same")
+    parts = (worth, excess_s, near_excess, load.work_s)
+    weight = np.sum([part / part.sum() for part in parts if part.sum() > 0], axis=0)
+    passed = np.floor(np.cumsum(weight) / weight.sum() * count)
+    closes = np.flatnonzero(np.diff(passed, prepend=0))
+    stands_alone = np.flatnonzero(weight >= weight.sum() / count)
+    return load.edges_s[np.unique(np.concatenate([[0, len(weight)], closes + 1, stands_alone]))]
+
+
+def choose_groups(demand: Demand, value: Floats, edges_s: Floats, earlier: Certificate | None) -> Ints:
+    """Requests that arrive in the same interval and give a like value for their cost."""
+    amounts = demand.amounts()
+    cost = work_s = demand.floor.best_card(amounts.sum(axis=1)) @ amounts + np.finfo(float).eps
+    if earlier is not None and earlier.per_replica > 0:
+        # A little of the plain work still ranks those whose windows were free.
+        priced = request_cost(demand, earlier.edges_s, earlier.prices)
+        cost = priced + 0.05 * work_s * earlier.time_price.max()
+
+    slot = intervals(demand.claims[0], edges_s)[0]
+    slot_work_s = np.bincount(slot, work_s)
+    bands = max(_GROUPS_PER_INTERVAL * len(edges_s), _FEWEST_GROUPS) // np.count_nonzero(slot_work_s)
+    order = np.lexsort((value / cost, slot))
+    slot, work_s = slot[order], work_s[order]
+    worse_s = np.cumsum(work_s) - work_s / 2 - (np.cumsum(slot_work_s) - slot_work_s)[slot]
+    # Bands are narrowest among the worst value, where the choice to drop is made.
+    band = (np.sqrt(np.clip(worse_s / slot_work_s[slot], 0, 1)) * bands).astype(np.int64)
+    group = np.empty(len(order), np.int64)
+    group[order] = np.cumsum(np.diff(slot * (bands + 1) + band, prepend=-1) != 0) - 1
+    return group
+
+
+def choose_cards(floor: StepFloor, usages: Floats) -> Floats:
+    """A few cards, among which each column of `usages` finds nearly its best."""
+    work_s = floor.cards.T @ usages
+    work_s = work_s[:, work_s.any(axis=0)]
+    fit = work_s / work_s.max(axis=0)
+    chosen: list[int] = []
+    best = np.zeros(fit.shape[1])
+    while best.min() < 1 - _CARD_TOLERANCE and len(chosen) < _MOST_CARDS:
+        chosen.append(int(np.maximum(fit, best).sum(axis=1).argmax()))
+        best = np.maximum(best, fit[chosen[-1]])
+    return floor.cards[:, chosen]
+
+
+def likely_usages(demand: Demand) -> Floats:
+    """The whole trace's usage, from all decode to all prefill, and with shorter and longer contexts."""
+    total = demand.amounts().sum(axis=1)
+    return np.transpose(
+        [
+            total * [prefill, prefill, 1 - prefill, (1 - prefill) * context, (1 - prefill) * context]
+            for prefill in (0, 0.2, 0.35, 0.5, 0.65, 0.8, 1)
+            for context in (0.5, 1, 2)
+        ]
+    )

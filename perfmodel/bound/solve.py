@@ -1,0 +1,144 @@
+"""The bound at one size, and the fewest replicas that it does not rule out."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from perfmodel.bound.binding import Binding, what_binds
+from perfmodel.bound.certificate import Certificate, certify
+from perfmodel.bound.coarsen import Load, choose_cards, choose_edges, choose_groups, even_load, likely_usages
+from perfmodel.bound.demand import Demand, trace_demand
+from perfmodel.bound.program import solve_prices
+from perfmodel.bound.steps import USES
+from perfmodel.errors import InputError, unknown_name, warn
+from perfmodel.latency.table import StepTable
+from perfmodel.spec import Deployment
+from perfmodel.workload.trace import Floats, Trace
+
+OBJECTIVES = ("requests", "tokens")
+
+# Each round's prices choose the next round's intervals, groups and cards.
+_INTERVALS_BY_ROUND = (48, 400)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    objective: str
+    replicas: int
+    share: float
+    """No scheduler meets the SLO for more than this share of the requests, or of their output tokens."""
+    feasible_alone_share: float
+    """What is left without the requests that are rejected, or that miss even on an idle cluster."""
+    binding: tuple[Binding, ...]
+    """The largest share first. Empty when capacity rules out nothing."""
+    certificate: Certificate
+    solve_s: float
+
+
+def solve_bound(
+    trace: Trace,
+    deployment: Deployment,
+    table: StepTable,
+    ttft_limit_s: Floats,
+    tpot_limit_s: Floats,
+    replicas: int,
+    objective: str = "requests",
+) -> Bound:
+    """The most that any scheduler could serve within each request's limits, even knowing the future."""
+    if replicas < 1:
+        raise InputError(f"--replicas must be at least 1, not {replicas}.")
+    started_s = time.perf_counter()
+    weight = _weights(trace, objective)
+    demand = trace_demand(trace, deployment, table, ttft_limit_s, tpot_limit_s)
+    value, feasible_share = _values(demand, weight)
+
+    rounds = list(_price_rounds(demand, value, even_load(demand), replicas))
+    certificate, usage = min(rounds, key=lambda found: found[0].share(replicas), default=(None, None))
+    if certificate is None or usage is None or certificate.share(replicas) >= feasible_share:
+        free = Certificate(np.zeros(1), np.zeros((USES, 0)), np.zeros(0), feasible_share)
+        certificate, share, binding = free, feasible_share, tuple[Binding, ...]()
+    else:
+        share = certificate.share(replicas)
+        binding = what_binds(demand.floor, deployment.max_batch, certificate, usage)
+    return Bound(
+        objective, replicas, share, feasible_share, binding, certificate, time.perf_counter() - started_s
+    )
+
+
+def replica_floor(
+    trace: Trace,
+    deployment: Deployment,
+    table: StepTable,
+    ttft_limit_s: Floats,
+    tpot_limit_s: Floats,
+    target: float,
+    objective: str = "requests",
+    progress: Callable[[int, int], None] | None = None,
+) -> int | None:
+    """A count below which no scheduler reaches the target. None if no count can.
+
+    `progress` receives the counts tried and an estimate of their total, which may grow.
+    """
+    if not 0 < target <= 1:
+        raise InputError(f"--target is a share above 0 and at most 1, such as 0.99, not {target:g}.")
+    weight = _weights(trace, objective)
+    demand = trace_demand(trace, deployment, table, ttft_limit_s, tpot_limit_s)
+    value, feasible_share = _values(demand, weight)
+    if feasible_share < target:
+        return None
+
+    load, replicas, tried, ruled_out = even_load(demand), 1, 0, True
+    while ruled_out:
+        proofs = (certificate for certificate, _ in _price_rounds(demand, value, load, replicas))
+        proof = next((proof for proof in proofs if proof.share(replicas) < target), None)
+        ruled_out, tried = proof is not None, tried + 1
+        if proof is not None:
+            replicas = _first_not_ruled_out(proof, replicas, target)
+        if progress is not None:
+            progress(tried, tried + 2 * ruled_out)
+    return replicas
+
+
+def _first_not_ruled_out(certificate: Certificate, ruled_out: int, target: float) -> int:
+    """A certificate is linear in the replicas, so it speaks for larger counts too."""
+    if certificate.per_replica == 0:
+        return ruled_out + 1
+    near = math.floor((target - certificate.surplus) / certificate.per_replica * (1 - 1e-6))
+    start = near if near > ruled_out and certificate.share(near) < target else ruled_out
+    return next(replicas for replicas in count(start + 1) if certificate.share(replicas) >= target)
+
+
+def _weights(trace: Trace, objective: str) -> Floats:
+    if objective not in OBJECTIVES:
+        raise unknown_name("objective", objective, OBJECTIVES)
+    return trace.output_tokens.astype(np.float64) if objective == "tokens" else np.ones(len(trace))
+
+
+def _values(demand: Demand, weight: Floats) -> tuple[Floats, float]:
+    """Each feasible request's share of the objective, and their sum without its rounding."""
+    feasible = weight[demand.feasible]
+    return feasible / weight.sum(), float(feasible.sum() / weight.sum())
+
+
+def _price_rounds(
+    demand: Demand, value: Floats, load: Load, replicas: int
+) -> Iterator[tuple[Certificate, Floats]]:
+    """Ever finer certificates, each with its schedule's usage. None at all if the load evidently fits."""
+    if not load.excess_s(replicas).any():
+        return
+    usages, certificate = likely_usages(demand), None
+    for intervals in _INTERVALS_BY_ROUND:
+        edges_s = choose_edges(load, replicas, intervals, certificate)
+        group = choose_groups(demand, value, edges_s, certificate)
+        solution = solve_prices(demand, value, group, edges_s, choose_cards(demand.floor, usages), replicas)
+        if solution is None:
+            warn("The bound's linear program could not be solved. The bound holds, but may be loose.")
+            return
+        certificate = certify(demand, value, edges_s, solution.prices)
+        yield certificate, solution.usage
+        worth = certificate.time_price * np.diff(edges_s)
+        usages = np.hstack([usages, solution.usage[:, worth > 1e-3 * worth.max()]])
