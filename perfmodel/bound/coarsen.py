@@ -10,8 +10,8 @@ from perfmodel.bound.steps import USES, StepFloor
 from perfmodel.workload.trace import Floats, Ints
 
 _FINE_INTERVALS = 8192
-_GROUPS_PER_INTERVAL = 8
-_FEWEST_GROUPS = 400
+_GROUPS_PER_INTERVAL = 10
+_FEWEST_GROUPS = 1500
 _MOST_CARDS = 12
 _CARD_TOLERANCE = 0.002
 
@@ -71,19 +71,28 @@ def choose_groups(demand: Demand, value: Floats, edges_s: Floats, earlier: Certi
     if earlier is not None and earlier.per_replica > 0:
         # A little of the plain work still ranks those whose windows were free.
         priced = request_cost(demand, earlier.edges_s, earlier.prices)
-        cost = priced + 0.05 * work_s * earlier.time_price.max()
+        cost = priced + 0.05 * work_s * earlier.per_replica / earlier.edges_s[-1]
 
     slot = intervals(demand.claims[0], edges_s)[0]
-    slot_work_s = np.bincount(slot, work_s)
-    bands = max(_GROUPS_PER_INTERVAL * len(edges_s), _FEWEST_GROUPS) // np.count_nonzero(slot_work_s)
     order = np.lexsort((value / cost, slot))
-    slot, work_s = slot[order], work_s[order]
-    worse_s = np.cumsum(work_s) - work_s / 2 - (np.cumsum(slot_work_s) - slot_work_s)[slot]
-    # Bands are narrowest among the worst value, where the choice to drop is made.
-    band = (np.sqrt(np.clip(worse_s / slot_work_s[slot], 0, 1)) * bands).astype(np.int64)
+    slot = slot[order]
+    # A band holds little work and little value, and is narrowest where the choice to drop is made:
+    # among the worst, or around the earlier prices' break-even point.
+    places = [np.sqrt(_share_before(amount[order], slot)) for amount in (work_s, value)]
+    if cost is not work_s:
+        places.append(np.arctan(2 * np.log(value / cost)[order]) / np.pi + 0.5)
+    bands = max(_GROUPS_PER_INTERVAL * len(edges_s), _FEWEST_GROUPS) // len(np.unique(slot))
+    band = (np.mean(places, axis=0) * bands).astype(np.int64)
     group = np.empty(len(order), np.int64)
     group[order] = np.cumsum(np.diff(slot * (bands + 1) + band, prepend=-1) != 0) - 1
     return group
+
+
+def _share_before(amount: Floats, slot: Ints) -> Floats:
+    """How far through its slot's total each entry's middle lies. Slots are in order."""
+    totals = np.bincount(slot, amount)
+    before = np.cumsum(amount) - amount / 2 - (np.cumsum(totals) - totals)[slot]
+    return np.clip(before / totals[slot], 0, 1)
 
 
 def choose_cards(floor: StepFloor, usages: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 # A window is widened to a multiple of the largest power of two that fits in it this many times.
 _WINDOW_PARTS = 3
+
+# The program is banded, which suits an interior-point method, and prices need few digits.
+_SOLVERS: tuple[dict[str, Any], ...] = (
+    {"solver": "CLARABEL", "direct_solve_method": "qdldl", "iterative_refinement_enable": False},
+    {"solver": "HIGHS"},
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +68,7 @@ def solve_prices(
                 cost += csr_array((per_value, (group, window)), shape=shape) @ least
     total = capacity @ cp.sum(mix, axis=0) + group_value @ surplus
     problem = cp.Problem(cp.Minimize(total), [surplus + cost >= 1, *constraints])
-    if not any(_solves(problem, solver) for solver in (cp.CLARABEL, cp.HIGHS)):
+    if not any(_solves(problem, options) for options in _SOLVERS):
         return None
 
     usage = np.zeros((USES, slots))
@@ -73,12 +79,12 @@ def solve_prices(
     return Solution(prices, usage, problem.value * unit_value)
 
 
-def _solves(problem: "Problem", solver: str) -> bool:
+def _solves(problem: "Problem", options: dict[str, Any]) -> bool:
     from cvxpy import SolverError
 
     with warnings.catch_warnings(), suppress(SolverError):
         warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        problem.solve(solver=solver)
+        problem.solve(**options)
     return problem.status in ("optimal", "optimal_inaccurate")
 
 

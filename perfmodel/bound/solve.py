@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from perfmodel.bound.binding import Binding, what_binds
-from perfmodel.bound.certificate import Certificate, certify
+from perfmodel.bound.certificate import Certificate, certify, intervals
 from perfmodel.bound.coarsen import Load, choose_cards, choose_edges, choose_groups, even_load, likely_usages
 from perfmodel.bound.demand import Demand, trace_demand
 from perfmodel.bound.program import solve_prices
@@ -22,7 +22,11 @@ from perfmodel.workload.trace import Floats, Trace
 OBJECTIVES = ("requests", "tokens")
 
 # Each round's prices choose the next round's intervals, groups and cards.
-_INTERVALS_BY_ROUND = (48, 400)
+_INTERVALS_BY_ROUND = (48, 64, 320, 1200)
+# The last round is for bursty traces. It runs if the one before ruled out this much more, and if
+# windows span so few intervals that the program stays sparse.
+_WORTHWHILE_GAIN = 0.02
+_SPARSE_SPAN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,9 +134,11 @@ def _price_rounds(
     """Ever finer certificates, each with its schedule's usage. None at all if the load evidently fits."""
     if not load.excess_s(replicas).any():
         return
-    usages, certificate = likely_usages(demand), None
-    for intervals in _INTERVALS_BY_ROUND:
-        edges_s = choose_edges(load, replicas, intervals, certificate)
+    usages, certificate, ruled_out = likely_usages(demand), None, list[float]()
+    for slots in _INTERVALS_BY_ROUND:
+        if slots == _INTERVALS_BY_ROUND[-1] and not _worth_refining(demand, load, certificate, ruled_out):
+            return
+        edges_s = choose_edges(load, replicas, slots, certificate)
         group = choose_groups(demand, value, edges_s, certificate)
         solution = solve_prices(demand, value, group, edges_s, choose_cards(demand.floor, usages), replicas)
         if solution is None:
@@ -140,5 +146,14 @@ def _price_rounds(
             return
         certificate = certify(demand, value, edges_s, solution.prices)
         yield certificate, solution.usage
+        ruled_out.append(max(value.sum() - certificate.share(replicas), 0.0))
         worth = certificate.time_price * np.diff(edges_s)
         usages = np.hstack([usages, solution.usage[:, worth > 1e-3 * worth.max()]])
+
+
+def _worth_refining(demand: Demand, load: Load, last: Certificate | None, ruled_out: list[float]) -> bool:
+    if last is None or len(last.edges_s) == len(load.edges_s):
+        return False
+    first, stop = intervals(demand.claims[-1], last.edges_s)
+    gained = ruled_out[-1] > (1 + _WORTHWHILE_GAIN) * max(ruled_out[:-1])
+    return gained and bool(np.mean(stop - first) <= _SPARSE_SPAN)

@@ -1,0 +1,79 @@
+"""Hand-made tables and traces."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from perfmodel.latency.table import Curve, StepTable, Surface
+from perfmodel.spec import Deployment, load_hardware, load_model
+from perfmodel.workload.trace import PrefixTree, Trace
+
+MODEL, HARDWARE = load_model("llama-3.1-8b"), load_hardware("gb200")
+
+
+class Case(NamedTuple):
+    """The leading arguments of `solve_bound`."""
+
+    trace: Trace
+    deployment: Deployment
+    table: StepTable
+    ttft_limit_s: np.ndarray
+    tpot_limit_s: np.ndarray
+
+
+def deployment(**limits):
+    return Deployment(model=MODEL, hardware=HARDWARE, **{"kv_tokens": 10**7, "block_size": 1, **limits})
+
+
+def linear_table(step_s=0.0, token_s=0.0, context_s=0.0, pair_s=0.0):
+    """`pair_s` is per pair of a chunk's token and a token cached before the chunk."""
+    unit = np.array([0.0, 1.0])
+    return StepTable(
+        tokens=Curve(unit, unit * token_s),
+        sequences=Curve(unit, unit * 0),
+        decode=Surface(np.arange(3.0), unit, np.outer([0, 1, 1], unit) * context_s),
+        prefill=Surface(unit, unit, np.outer(unit, unit) * pair_s),
+        host_step_s=step_s,
+    )
+
+
+def ragged_table(rng, rows, columns):
+    """Monotone, neither convex nor concave, and in whole seconds at the knots."""
+    rows, columns = np.array(rows, float), np.array(columns, float)
+
+    def curve(most):
+        return Curve(rows, np.append(0.0, rng.integers(0, most + 1, len(rows) - 1).cumsum()))
+
+    def surface():
+        rises = rng.random((len(rows), len(columns))) < 0.15
+        rises[0] = False
+        return Surface(rows, columns, rises.cumsum(axis=0).cumsum(axis=1).astype(float))
+
+    return StepTable(
+        curve(3), curve(1), surface(), surface(), float(rng.integers(2)), float(rng.integers(1, 4))
+    )
+
+
+def make_trace(arrival_s, input_tokens, output_tokens, prompts=None):
+    """`prompts` are strings, one character a token."""
+    arrival_s, input_tokens, output_tokens = np.broadcast_arrays(arrival_s, input_tokens, output_tokens)
+    prompts = prompts or [""] * len(arrival_s)
+    prefixes = sorted({prompt[:end] for prompt in prompts for end in range(1, len(prompt) + 1)})
+    node = {"": -1} | {prefix: i for i, prefix in enumerate(prefixes)}
+    tree = PrefixTree(
+        parent=np.array([node[prefix[:-1]] for prefix in prefixes], np.int64),
+        end=np.array([len(prefix) for prefix in prefixes], np.int64),
+        leaf=np.array([node[prompt] for prompt in prompts], np.int64),
+    )
+    zeros = np.zeros(len(arrival_s), np.int64)
+    lengths = input_tokens.astype(np.int64), output_tokens.astype(np.int64)
+    return Trace("test", arrival_s.astype(float), *lengths, zeros, ("all",), zeros, tree)
+
+
+def common_tokens(left, right):
+    return max(end for end in range(len(left) + 1) if right.startswith(left[:end]))
+
+
+def make_case(trace, deployment, table, ttft_limit_s, tpot_limit_s):
+    ones = np.ones(len(trace))
+    return Case(trace, deployment, table, ones * ttft_limit_s, ones * tpot_limit_s)
