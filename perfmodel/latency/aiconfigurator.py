@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from perfmodel.errors import InputError, warn
 from perfmodel.latency.schema import FORMAT_VERSION, LARGEST_SIZE
-from perfmodel.workload.tabular import Table
+from perfmodel.tabular import Table
 
 _SIXTEEN_BIT = ("bfloat16", "float16", "half")
 _HEADS = {

@@ -14,8 +14,8 @@ from perfmodel.files import atomic_path, check_format_version
 from perfmodel.latency import aiconfigurator, schema
 from perfmodel.latency.schema import TimingTable
 from perfmodel.latency.sources import timing_files
-from perfmodel.workload.tabular import Table, read_table
-from perfmodel.workload.tabular.table import column_key
+from perfmodel.tabular import Table, read_table
+from perfmodel.tabular.table import column_key
 
 _ALWAYS = ("format_version", "family", "seconds")
 _KNOWN = {*_ALWAYS, *schema.PROVENANCE}.union(*schema.SHAPE_COLUMNS.values())

@@ -1,6 +1,5 @@
 """Workloads: the columnar trace, its prefix tree, the synthetic traces and the trace files."""
 
-from perfmodel.workload.csv_text import guard_csv_text
 from perfmodel.workload.describe import describe_trace, spread
 from perfmodel.workload.prefixes import compact_prefixes, ideal_hit_tokens
 from perfmodel.workload.storage import export_trace, load_trace
@@ -13,7 +12,6 @@ __all__ = [
     "compact_prefixes",
     "describe_trace",
     "export_trace",
-    "guard_csv_text",
     "ideal_hit_tokens",
     "load_trace",
     "poisson_trace",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.errors import InputError
-from perfmodel.workload.tabular import Table
+from perfmodel.tabular import Table
 from perfmodel.workload.trace import Floats
 
 NATIVE_VERSION = 1

@@ -3,9 +3,9 @@
 import numpy as np
 
 from perfmodel.errors import InputError, warn
+from perfmodel.tabular import Table
 from perfmodel.workload.block_ids import fits_block, possible_blocks, tree_from_ids
 from perfmodel.workload.formats import TraceFormat
-from perfmodel.workload.tabular import Table
 from perfmodel.workload.trace import MAX_TOKENS, Ints, PrefixTree
 
 

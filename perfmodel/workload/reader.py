@@ -7,10 +7,10 @@ import numpy as np
 
 from perfmodel.errors import InputError, warn
 from perfmodel.files import check_format_version
+from perfmodel.tabular import Table, read_table
+from perfmodel.tabular.table import column_key
 from perfmodel.workload import formats
 from perfmodel.workload.hash_columns import read_prefixes
-from perfmodel.workload.tabular import Table, read_table
-from perfmodel.workload.tabular.table import column_key
 from perfmodel.workload.trace import DEFAULT_CLASS, MAX_TOKENS, Floats, Ints, PrefixTree, Trace
 
 MAX_TIER = 255

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 
 from perfmodel.errors import InputError
 from perfmodel.files import atomic_path
+from perfmodel.tabular.csv_text import guard_csv_text
 from perfmodel.workload.block_ids import exact_block, ids_from_tree, possible_blocks
-from perfmodel.workload.csv_text import guard_csv_text
 from perfmodel.workload.formats import NATIVE_VERSION, VERSION_METADATA
 from perfmodel.workload.prefixes import compact_prefixes
 from perfmodel.workload.trace import DEFAULT_CLASS, Trace

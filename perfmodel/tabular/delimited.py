@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from perfmodel.errors import InputError
-from perfmodel.workload.tabular.table import Table, column_key
+from perfmodel.tabular.table import Table, column_key
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50

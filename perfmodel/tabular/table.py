@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from perfmodel.errors import InputError, warn
-from perfmodel.workload.csv_text import unguard_csv_text
-from perfmodel.workload.tabular import cells
+from perfmodel.tabular import cells
+from perfmodel.tabular.csv_text import unguard_csv_text
 
 
 def column_key(name: str) -> str:

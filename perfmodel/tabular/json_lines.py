@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from perfmodel.errors import InputError
-from perfmodel.workload.tabular.table import Table, check_distinct, column_key
+from perfmodel.tabular.table import Table, check_distinct, column_key
 
 _BATCH_ROWS = 2_000
 

@@ -3,7 +3,7 @@
 Nothing here knows what the columns mean.
 """
 
-from perfmodel.workload.tabular.reading import read_table
-from perfmodel.workload.tabular.table import Table
+from perfmodel.tabular.reading import read_table
+from perfmodel.tabular.table import Table
 
 __all__ = ["Table", "read_table"]

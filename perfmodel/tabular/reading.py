@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from perfmodel.errors import InputError, warn
-from perfmodel.workload.tabular.delimited import read_delimited
-from perfmodel.workload.tabular.json_lines import read_json_lines
-from perfmodel.workload.tabular.table import Table, check_distinct
+from perfmodel.tabular.delimited import read_delimited
+from perfmodel.tabular.json_lines import read_json_lines
+from perfmodel.tabular.table import Table, check_distinct
 
 # JSON at the start, or after a few lines of something else, which the JSON reader will then name.
 _JSON = re.compile(rb'\s*(\{|\[\s*[{\["\d\]])|([^\n"]*\n){1,3}\{\s*"')

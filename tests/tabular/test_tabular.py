@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
-from perfmodel.workload.tabular import read_table
+from perfmodel.tabular import read_table
 
 CLEAN = "time_s,size,name\n0.5,1024,café\n1234.125,7,b\n"
 LINES = '{"time_s": 0.5, "size": 1024, "name": "café"}\n{"time_s": 1234.125, "size": 7, "name": "b"}\n'

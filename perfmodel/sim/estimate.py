@@ -1,0 +1,145 @@
+"""Cascade's latency estimate: features known at arrival, the trees, and Equations 3 to 5."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.sim import kv
+from perfmodel.sim.compiled import entry, jit
+from perfmodel.sim.records import Record, Table, by_reference
+from perfmodel.sim.state import Cluster, Forest, Sighting
+from perfmodel.sim.steptime import batch_s, chunk_s, segment_of
+
+ZERO, RECOMPUTE, ACTUAL, MAX = range(4)
+REGIMES = ("zero", "recompute", "actual", "max")
+
+FEATURES = {"unshared_s": 1, "shared_s": 1, "tokens": 1, "decodes": 1, "backlog": 0, "spill": 0}
+"""Each feature, with 1 where the latency may not fall as it grows."""
+FEATURE_COUNT = len(FEATURES)
+
+
+class Estimate(Record):
+    zero_s: float
+    recompute_s: float
+    actual_s: float
+    max_s: float
+    request_gamma: float
+
+
+@jit
+def effective_latency_s(actual_s: float, max_s: float, gamma: float) -> float:
+    """Eq. 3: L_r, in seconds."""
+    return (actual_s + max_s) / 2 * gamma
+
+
+@jit
+def budget_s(ttft_limit_s: float, latency_s: float) -> float:
+    """Eq. 4: B_r, in seconds."""
+    return ttft_limit_s - latency_s
+
+
+@jit
+def remaining_budget_s(budget_s: float, arrival_s: float, now_s: float) -> float:
+    """Eq. 5: what is left of B_r, in seconds."""
+    return budget_s - (now_s - arrival_s)
+
+
+@jit
+def evaluate(forest: Forest, features: NDArray[np.float32]) -> float:
+    total, forks = forest.base, forest.feature.shape[1]
+    for tree in range(len(forest.feature)):
+        node = 0
+        while node < forks:
+            node = 2 * node + 1 + (features[forest.feature[tree, node]] >= forest.threshold[tree, node])
+        total += forest.leaf[tree, node - forks]
+    return total
+
+
+@jit
+def sight(sim: Cluster, r: int, seen: Sighting) -> None:
+    replica = sim.requests[r].replica
+    seen.decodes, seen.context = sim.replicas[replica].decodes, sim.replicas[replica].context
+    seen.backlog = sim.lanes[replica, 0].pending
+    seen.hit_tokens = kv.hit_tokens(sim, r, replica)
+
+
+@jit
+def _describe(sim: Cluster, regime: int, input_tokens: int, seen: Sighting) -> None:
+    """Write a regime's view of a request into `sim.features`."""
+    decodes, backlog = min(seen.decodes, sim.limits.seats - 1), seen.backlog
+    mean_context = seen.context / seen.decodes if seen.decodes else 0.0
+    if regime == ZERO:
+        decodes, backlog = 0, 0
+    elif regime == MAX:
+        decodes, backlog = sim.limits.seats - 1, 0
+    context = min(decodes * mean_context, float(sim.limits.kv_blocks * sim.limits.block_size))
+    cached = seen.hit_tokens if regime >= ACTUAL else 0
+    tokens, room = input_tokens - cached, sim.limits.chunk - decodes
+    full_s = batch_s(sim.times, decodes, context, 1, room)
+    steps, rest = tokens // room, tokens % room
+    attention_s = steps * chunk_s(sim.times, room, cached + max(steps - 1, 0) * room / 2)
+    attention_s += chunk_s(sim.times, rest, float(input_tokens - rest))
+    last_s = batch_s(sim.times, decodes, context, 1, rest) if rest else 0.0
+    # Behind a backlog, a prompt starts in whatever its predecessors leave of a step.
+    spanned = backlog % room + tokens
+    shared_steps = (spanned + room - 1) // room
+    features = sim.features
+    features[0] = steps * full_s + last_s + attention_s
+    features[1] = shared_steps * full_s + attention_s
+    features[2] = tokens
+    features[3] = decodes
+    features[4] = backlog
+    features[5] = spanned / room if backlog else 0.0
+
+
+@jit
+def regime_s(sim: Cluster, forest: Forest, regime: int, input_tokens: int, seen: Sighting) -> float:
+    """One regime's latency. Trees are flat past their data, so there it grows with the prompt's work."""
+    _describe(sim, regime, input_tokens, seen)
+    return math.exp(evaluate(forest, sim.features)) * max(1.0, sim.features[0] / forest.largest)
+
+
+@jit
+def _request_gamma(sim: Cluster, input_tokens: int) -> float:
+    """γ for the request that `sim.features` describes in the `actual` regime."""
+    fitted = sim.estimators
+    shift = fitted.gamma_shifts[segment_of(fitted.gamma_edges, float(input_tokens))]
+    return max(1.0, math.exp(evaluate(fitted.log_gamma, sim.features) + shift))
+
+
+@jit
+def latency_s(sim: Cluster, r: int) -> float:
+    """L_r for a waiting request, on its replica as it is now."""
+    input_tokens, seen = int(sim.requests[r].target), sim.sighting
+    sight(sim, r, seen)
+    max_s = regime_s(sim, sim.estimators.max, MAX, input_tokens, seen)
+    actual_s = regime_s(sim, sim.estimators.actual, ACTUAL, input_tokens, seen)
+    gamma = _request_gamma(sim, input_tokens) if sim.tuning.gamma_per_request else sim.estimators.gamma
+    return effective_latency_s(actual_s, max(actual_s, max_s), gamma)
+
+
+@entry
+def fill_features(
+    cluster: Cluster, regime: int, inputs: NDArray[np.int64], seen: Table[Sighting], out: NDArray[np.float32]
+) -> None:
+    sim = by_reference(cluster)
+    for row in range(len(inputs)):
+        _describe(sim, regime, inputs[row], seen[row])
+        for column in range(FEATURE_COUNT):
+            out[row, column] = sim.features[column]
+
+
+@entry
+def fill_estimates(
+    cluster: Cluster, inputs: NDArray[np.int64], seen: Table[Sighting], out: Table[Estimate]
+) -> None:
+    sim = by_reference(cluster)
+    fitted = sim.estimators
+    for row in range(len(inputs)):
+        estimate = out[row]
+        estimate.zero_s = regime_s(sim, fitted.zero, ZERO, inputs[row], seen[row])
+        estimate.recompute_s = regime_s(sim, fitted.recompute, RECOMPUTE, inputs[row], seen[row])
+        estimate.max_s = regime_s(sim, fitted.max, MAX, inputs[row], seen[row])
+        estimate.actual_s = regime_s(sim, fitted.actual, ACTUAL, inputs[row], seen[row])
+        estimate.request_gamma = _request_gamma(sim, inputs[row])

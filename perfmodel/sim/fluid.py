@@ -1,0 +1,65 @@
+"""Leaps: while a batch of decodes does not change, its steps sum in closed form.
+
+Within one segment of the decode table, each step outlasts the one before by the same amount. A leap
+is applied lazily, up to whichever step is under way when someone next looks at the replica.
+"""
+
+from perfmodel.sim import kv, ordered
+from perfmodel.sim.compiled import jit
+from perfmodel.sim.state import Engine, Replica
+from perfmodel.sim.step import has_prefill_work
+from perfmodel.sim.steptime import segment_of, slope
+
+
+@jit
+def plan_leap(engine: Engine, replica: int) -> None:
+    """Count the steps after the one just begun in which nothing ends, runs short or can start."""
+    sim, hidden = engine.sim, engine.hidden
+    here, knots = sim.replicas[replica], sim.times.decode_knots
+    here.leap = 0
+    if hidden.exact or has_prefill_work(sim, replica):
+        return
+    next_end = hidden.finishing_places[ordered.first(hidden.finishing[replica])].key
+    within_memory = kv.free_blocks(sim, replica) // here.decodes * sim.limits.block_size
+    steps = min(int(next_end) - here.steps - 1, within_memory)
+    segment = segment_of(knots, float(here.context))
+    if segment < len(knots) - 2:
+        steps = min(steps, int((knots[segment + 1] - here.context) / here.decodes))
+    here.leap = steps
+    here.growth_s = here.decodes * slope(knots, sim.times.decode_s, here.decodes, segment)
+
+
+@jit
+def end_after_s(here: Replica, steps: int) -> float:
+    """When the step ends that comes `steps` after the one under way."""
+    return here.step_end_s + steps * (here.step_s + here.growth_s * (steps + 1) / 2)
+
+
+@jit
+def flow(engine: Engine, replica: int, steps: int) -> None:
+    """Move `steps` steps along the leap."""
+    sim = engine.sim
+    here, size = sim.replicas[replica], sim.limits.block_size
+    blocks = steps // size * here.decodes
+    phase = here.steps % size
+    for _ in range(steps % size):
+        phase = phase + 1 if phase + 1 < size else 0
+        blocks += engine.hidden.phases[replica, phase]
+    kv.allocate(sim, replica, blocks)
+    here.step_end_s = end_after_s(here, steps)
+    here.step_s += steps * here.growth_s
+    here.steps += steps
+    here.context += steps * here.decodes
+    here.leap -= steps
+
+
+@jit
+def catch_up(engine: Engine) -> None:
+    """Bring every leaping replica to the step that is under way now."""
+    sim = engine.sim
+    for replica in range(len(sim.replicas)):
+        here = sim.replicas[replica]
+        while here.leap > 0 and here.step_end_s < sim.clock.now_s:
+            longest_s = here.step_s + here.leap * here.growth_s
+            surely_begun = 1 + int((sim.clock.now_s - here.step_end_s) / longest_s * (1 - 1e-9))
+            flow(engine, replica, min(surely_begun, here.leap))

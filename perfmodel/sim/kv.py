@@ -1,0 +1,190 @@
+"""Paged KV memory with a prefix cache.
+
+A running request holds the blocks of its whole context from admission on, sharing those of its
+prefix. Released blocks keep their contents until they are reused, oldest first and tail first.
+"""
+
+from perfmodel.sim.compiled import jit
+from perfmodel.sim.ordered import NONE
+from perfmodel.sim.state import Cluster, Node
+
+
+@jit
+def blocks_for(sim: Cluster, tokens: int) -> int:
+    return (tokens + sim.limits.block_size - 1) // sim.limits.block_size
+
+
+@jit
+def free_blocks(sim: Cluster, replica: int) -> int:
+    return sim.limits.kv_blocks - sim.replicas[replica].held_blocks
+
+
+@jit
+def own_node(sim: Cluster, r: int) -> Node:
+    """The request's blocks that no other request shares."""
+    return sim.nodes[len(sim.nodes) - len(sim.requests) + r]
+
+
+@jit
+def find_copy(sim: Cluster, node: Node, replica: int) -> int:
+    c = node.first_copy
+    while c != NONE and sim.copies[c].replica != replica:
+        c = sim.copies[c].next_copy
+    return c
+
+
+@jit
+def hit_tokens(sim: Cluster, r: int, replica: int) -> int:
+    """The leading tokens that the request would not have to compute on this replica."""
+    return usable_hit(sim, r, _cached_from(sim, r, replica, sim.path_start[r]))
+
+
+@jit
+def usable_hit(sim: Cluster, r: int, blocks: int) -> int:
+    """A hit is whole blocks, and leaves at least one token to compute."""
+    size = sim.limits.block_size
+    tokens = blocks * size
+    return tokens if tokens < sim.requests[r].target else (sim.requests[r].target - 1) // size * size
+
+
+@jit
+def _cached_from(sim: Cluster, r: int, replica: int, position: int) -> int:
+    """Leading blocks in HBM, given that the path is complete up to `position`."""
+    for at in range(position, sim.path_start[r + 1] + 1):
+        node = sim.nodes[sim.paths[at]] if at < sim.path_start[r + 1] else own_node(sim, r)
+        c = find_copy(sim, node, replica)
+        blocks = sim.copies[c].blocks if c != NONE else 0
+        if blocks < node.blocks:
+            return node.start + blocks
+    return 0
+
+
+@jit
+def can_hold(sim: Cluster, r: int, replica: int, tokens: int) -> bool:
+    needed = blocks_for(sim, tokens)
+    if needed <= free_blocks(sim, replica):
+        return True
+    for at in range(sim.path_start[r], sim.path_start[r + 1]):
+        node = sim.nodes[sim.paths[at]]
+        c = find_copy(sim, node, replica)
+        if c == NONE or sim.copies[c].users == 0:
+            break
+        needed -= node.blocks
+    return needed <= free_blocks(sim, replica)
+
+
+@jit
+def hold(sim: Cluster, r: int, replica: int, tokens: int) -> None:
+    """Take the blocks for a context of `tokens`, with whatever the cache has of it."""
+    taken = blocks_for(sim, tokens) - own_node(sim, r).start
+    for at in range(sim.path_start[r], sim.path_start[r + 1]):
+        node = sim.nodes[sim.paths[at]]
+        if _use(sim, node, replica):
+            taken += node.blocks
+    if sim.limits.prefix_caching:
+        _use(sim, own_node(sim, r), replica)
+    sim.requests[r].cursor = 0
+    allocate(sim, replica, taken)
+
+
+@jit
+def _use(sim: Cluster, node: Node, replica: int) -> bool:
+    """Add a user to the replica's copy of a node. True for its only user."""
+    c = find_copy(sim, node, replica)
+    if c == NONE:
+        c = sim.clock.copies
+        sim.clock.copies += 1
+        sim.copies[c].replica, sim.copies[c].next_copy = replica, node.first_copy
+        node.first_copy = c
+    copy = sim.copies[c]
+    copy.users += 1
+    if copy.users == 1 and copy.blocks > 0:
+        _unlink(sim, c)
+        sim.replicas[replica].cached_blocks -= copy.blocks
+    return copy.users == 1
+
+
+@jit
+def running_hit_tokens(sim: Cluster, r: int) -> int:
+    """`hit_tokens` for a running prefill, which gains whatever another has computed of its prefix."""
+    request = sim.requests[r]
+    if request.computed >= own_node(sim, r).start * sim.limits.block_size:
+        return 0
+    return usable_hit(sim, r, _cached_from(sim, r, request.replica, sim.path_start[r] + request.cursor))
+
+
+@jit
+def fill(sim: Cluster, r: int) -> None:
+    """Offer a running request's computed blocks to the others that share them."""
+    request = sim.requests[r]
+    blocks = request.computed // sim.limits.block_size
+    for at in range(sim.path_start[r] + request.cursor, sim.path_start[r + 1]):
+        node = sim.nodes[sim.paths[at]]
+        copy = sim.copies[find_copy(sim, node, request.replica)]
+        copy.blocks = max(copy.blocks, min(blocks - node.start, node.blocks))
+        if blocks < node.start + node.blocks:
+            break
+        request.cursor += 1
+
+
+@jit
+def release(sim: Cluster, r: int, replica: int, held_tokens: int) -> None:
+    """Give back a request's blocks, tail first. Those that it computed in full stay cached."""
+    own = own_node(sim, r)
+    freed = blocks_for(sim, held_tokens) - own.start
+    if sim.limits.prefix_caching:
+        c = find_copy(sim, own, replica)
+        sim.copies[c].blocks = max(0, sim.requests[r].computed // sim.limits.block_size - own.start)
+        _leave(sim, c)
+    for at in range(sim.path_start[r + 1] - 1, sim.path_start[r] - 1, -1):
+        node = sim.nodes[sim.paths[at]]
+        if _leave(sim, find_copy(sim, node, replica)):
+            freed += node.blocks
+    sim.replicas[replica].held_blocks -= freed
+
+
+@jit
+def _leave(sim: Cluster, c: int) -> bool:
+    """Take a user from a copy. True for its last user."""
+    copy = sim.copies[c]
+    copy.users -= 1
+    if copy.users == 0 and copy.blocks > 0:
+        here = sim.replicas[copy.replica]
+        here.cached_blocks += copy.blocks
+        copy.older, copy.newer = here.newest_copy, NONE
+        if here.newest_copy == NONE:
+            here.oldest_copy = c
+        else:
+            sim.copies[here.newest_copy].newer = c
+        here.newest_copy = c
+    return copy.users == 0
+
+
+@jit
+def allocate(sim: Cluster, replica: int, blocks: int) -> None:
+    """Take free blocks: empty ones first, then the least recently used."""
+    here = sim.replicas[replica]
+    here.held_blocks += blocks
+    excess = here.held_blocks + here.cached_blocks - sim.limits.kv_blocks
+    while excess > 0:
+        oldest = sim.copies[here.oldest_copy]
+        evicted = min(excess, oldest.blocks)
+        oldest.blocks -= evicted
+        here.cached_blocks -= evicted
+        excess -= evicted
+        if oldest.blocks == 0:
+            _unlink(sim, here.oldest_copy)
+
+
+@jit
+def _unlink(sim: Cluster, c: int) -> None:
+    copy = sim.copies[c]
+    here = sim.replicas[copy.replica]
+    if copy.older == NONE:
+        here.oldest_copy = copy.newer
+    else:
+        sim.copies[copy.older].newer = copy.newer
+    if copy.newer == NONE:
+        here.newest_copy = copy.older
+    else:
+        sim.copies[copy.newer].older = copy.older

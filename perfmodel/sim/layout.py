@@ -1,0 +1,135 @@
+"""Lays a trace and a deployment out as the engine's tables."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.latency.table import StepTable
+from perfmodel.sim.estimate import FEATURE_COUNT
+from perfmodel.sim.ordered import NONE, Line, Place
+from perfmodel.sim.records import new_table
+from perfmodel.sim.state import (
+    LANES,
+    Clock,
+    Cluster,
+    Copy,
+    Estimators,
+    Forest,
+    Hidden,
+    Lane,
+    Limits,
+    Node,
+    Replica,
+    Request,
+    Sighting,
+    Tuning,
+)
+from perfmodel.sim.steptime import tabulate
+from perfmodel.spec import Deployment
+from perfmodel.workload import PrefixTree, Trace, compact_prefixes
+
+MOST_TOKENS = 2**30
+"""A request's tokens, plus a block or a chunk, must fit a 32-bit field."""
+
+_NO_FOREST = Forest(
+    np.zeros((0, 1), np.uint8), np.zeros((0, 1), np.float32), np.zeros((0, 2), np.float32), 0.0, 1.0
+)
+NO_ESTIMATORS = Estimators(*[_NO_FOREST] * 4, 1.0, _NO_FOREST, np.array([0.0, 1.0]), np.zeros(1))  # type: ignore[call-arg]
+
+
+def idle_cluster(
+    deployment: Deployment, table: StepTable, estimators: Estimators, replicas: int = 1
+) -> Cluster:
+    """Replicas with no requests."""
+    limits = Limits(
+        chunk=deployment.chunk,
+        seats=deployment.seats,
+        block_size=deployment.block_size,
+        kv_blocks=deployment.kv_blocks,
+        longest_request=min(deployment.longest_request, MOST_TOKENS),
+        prefix_caching=deployment.prefix_caching,
+    )
+    return Cluster(
+        clock=new_table(Clock, 1)[0],
+        limits=limits,
+        tuning=Tuning(),
+        times=tabulate(table, limits.chunk, limits.seats),
+        estimators=estimators,
+        features=np.zeros(FEATURE_COUNT, np.float32),
+        sighting=new_table(Sighting, 1)[0],
+        requests=new_table(Request, 0),
+        replicas=new_table(Replica, replicas, last_admitted=NONE, oldest_copy=NONE, newest_copy=NONE),
+        lanes=new_table(Lane, (replicas, LANES)),
+        queues=new_table(Line, (replicas, LANES)),
+        queue_places=new_table(Place, 0),
+        prefills=np.zeros((replicas, limits.seats), np.int32),
+        path_start=np.zeros(1, np.int64),
+        paths=np.zeros(0, np.int32),
+        nodes=new_table(Node, 0),
+        copies=new_table(Copy, 0),
+    )
+
+
+def with_requests(
+    cluster: Cluster, trace: Trace, ttft_limit_s: NDArray[np.float64], tpot_limit_s: NDArray[np.float64]
+) -> Cluster:
+    count, size = len(trace), cluster.limits.block_size
+    tree = compact_prefixes(trace if cluster.limits.prefix_caching else trace.without_prefixes(), size)
+    path_start, paths = _paths(tree)
+    # Index -1, for no node, lands on the appended zero.
+    end = np.append(tree.end // size, 0)
+    start = end[np.concatenate([tree.parent, tree.leaf])]
+    blocks = np.concatenate([end[:-1] - end[tree.parent], np.full(count, MOST_TOKENS)])
+    inputs = np.minimum(trace.input_tokens, MOST_TOKENS)
+    requests = new_table(
+        Request,
+        count,
+        arrival_s=trace.arrival_s,
+        ttft_limit_s=ttft_limit_s,
+        tpot_limit_s=tpot_limit_s,
+        input_tokens=inputs,
+        target=inputs,
+        class_index=trace.class_index,
+        tier=trace.tier,
+        replica=NONE,
+    )
+    return cluster._replace(
+        requests=requests,
+        queue_places=new_table(Place, count),
+        path_start=path_start,
+        paths=paths,
+        nodes=new_table(Node, len(start), start=start, blocks=blocks, first_copy=NONE),
+        # A request makes at most one copy of each node on its path, and one of its own.
+        copies=new_table(Copy, len(paths) + count),
+    )
+
+
+def _paths(tree: PrefixTree) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """Every request's nodes, root first, end to end in one array; and where each request's begin."""
+    depth = np.zeros(len(tree.leaf), np.int64)
+    levels = []
+    users = np.flatnonzero(tree.leaf >= 0)
+    nodes = tree.leaf[users]
+    while len(users):
+        levels.append((users, nodes))
+        depth[users] += 1
+        nodes = tree.parent[nodes]
+        users, nodes = users[nodes >= 0], nodes[nodes >= 0]
+    path_start = np.concatenate([[0], np.cumsum(depth)])
+    paths = np.empty(path_start[-1], np.int32)
+    for height, (users, nodes) in enumerate(levels):
+        paths[path_start[users + 1] - 1 - height] = nodes
+    return path_start, paths
+
+
+def hidden_tables(cluster: Cluster, trace: Trace, exact: bool, record_sightings: bool) -> Hidden:
+    replicas = len(cluster.replicas)
+    return Hidden(
+        exact=exact,
+        output_tokens=np.array(trace.output_tokens, dtype=np.int64),
+        finishing=new_table(Line, replicas),
+        finishing_places=new_table(Place, len(trace)),
+        phases=np.zeros((replicas, cluster.limits.block_size), np.int32),
+        timers=new_table(Line, 1)[0],
+        timer_places=new_table(Place, replicas),
+        sightings=new_table(Sighting, len(trace) if record_sightings else 0),
+    )

@@ -1,0 +1,133 @@
+"""A request's moves between stages: waiting, prefill, decode and completed."""
+
+from perfmodel.sim import kv, ordered, queues
+from perfmodel.sim.compiled import jit
+from perfmodel.sim.ordered import NONE
+from perfmodel.sim.state import DECODE, LANES, PREFILL, WAITING, Cluster, Engine
+
+
+@jit
+def wait(engine: Engine, r: int) -> None:
+    """Queue a request on its replica, where the policy says."""
+    sim = engine.sim
+    request = sim.requests[r]
+    request.stage = WAITING
+    request.pending = request.target - kv.hit_tokens(sim, r, request.replica)
+    lane, key = engine.order(sim, r)
+    if not 0 <= lane < LANES or key != key:
+        raise ValueError("its order part returned a lane that does not exist, or a key that is NaN")
+    queues.enqueue(sim, r, lane, key)
+
+
+@jit
+def admit(sim: Cluster, r: int) -> bool:
+    """Start a waiting request's prefill, if all of its context fits."""
+    request = sim.requests[r]
+    replica = request.replica
+    # A resumed request must also have room for its next token, or it would be evicted at once.
+    if not kv.can_hold(sim, r, replica, request.target + (request.generated > 0)):
+        return False
+    queues.dequeue(sim, r)
+    request.pending = 0
+    request.computed = kv.hit_tokens(sim, r, replica)
+    kv.hold(sim, r, replica, request.target)
+    if request.preemptions == 0:
+        request.started_s = sim.clock.now_s
+    request.stage = PREFILL
+    here = sim.replicas[replica]
+    sim.prefills[replica, here.prefills] = r
+    here.prefills += 1
+    _take_seat(sim, r)
+    return True
+
+
+@jit
+def _take_seat(sim: Cluster, r: int) -> None:
+    request = sim.requests[r]
+    here = sim.replicas[request.replica]
+    request.earlier, request.later = here.last_admitted, NONE
+    if here.last_admitted != NONE:
+        sim.requests[here.last_admitted].later = r
+    here.last_admitted = r
+    here.running += 1
+    sim.lanes[request.replica, request.lane].running += 1
+
+
+@jit
+def vacate(sim: Cluster, r: int) -> None:
+    """Free the seat and the blocks of a request that is neither in prefill nor decoding any more."""
+    request = sim.requests[r]
+    here = sim.replicas[request.replica]
+    if request.earlier != NONE:
+        sim.requests[request.earlier].later = request.later
+    if request.later != NONE:
+        sim.requests[request.later].earlier = request.earlier
+    else:
+        here.last_admitted = request.earlier
+    here.running -= 1
+    sim.lanes[request.replica, request.lane].running -= 1
+    kv.release(sim, r, request.replica, request.target)
+
+
+@jit
+def leave_prefills(sim: Cluster, r: int) -> None:
+    replica = sim.requests[r].replica
+    kept = 0
+    for at in range(sim.replicas[replica].prefills):
+        if sim.prefills[replica, at] != r:
+            sim.prefills[replica, kept] = sim.prefills[replica, at]
+            kept += 1
+    sim.replicas[replica].prefills = kept
+    queues.set_pending(sim, r, 0)
+
+
+@jit
+def join_decodes(engine: Engine, r: int) -> None:
+    sim, hidden = engine.sim, engine.hidden
+    request = sim.requests[r]
+    here = sim.replicas[request.replica]
+    request.stage = DECODE
+    request.origin = here.steps - request.computed
+    here.decodes += 1
+    here.context += request.computed
+    hidden.phases[request.replica, request.origin % sim.limits.block_size] += 1
+    last_step = here.steps + hidden.output_tokens[r] - request.generated
+    ordered.insert(hidden.finishing_places, hidden.finishing[request.replica], r, float(last_step))
+
+
+@jit
+def leave_decodes(engine: Engine, r: int) -> None:
+    sim, hidden = engine.sim, engine.hidden
+    request = sim.requests[r]
+    here = sim.replicas[request.replica]
+    request.computed = request.target = here.steps - request.origin
+    request.generated = request.computed - request.input_tokens + 1
+    here.decodes -= 1
+    here.context -= request.computed
+    hidden.phases[request.replica, request.origin % sim.limits.block_size] -= 1
+    ordered.remove(hidden.finishing_places, hidden.finishing[request.replica], r)
+
+
+@jit
+def preempt(engine: Engine, r: int) -> None:
+    """Evict a running request. It keeps its generated tokens, and must rebuild its KV."""
+    sim = engine.sim
+    if sim.requests[r].stage == DECODE:
+        leave_decodes(engine, r)
+    else:
+        leave_prefills(sim, r)
+    vacate(sim, r)
+    sim.requests[r].preemptions += 1
+    wait(engine, r)
+
+
+@jit
+def end(sim: Cluster, r: int, stage: int) -> None:
+    """Complete or reject a request. In a closed loop, its client sends the next one."""
+    clock = sim.clock
+    sim.requests[r].stage = stage
+    sim.requests[r].finished_s = clock.now_s
+    clock.ended += 1
+    if clock.released < len(sim.requests):
+        sim.requests[clock.released].arrival_s = clock.now_s
+        clock.released += 1

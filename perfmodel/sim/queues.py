@@ -1,0 +1,73 @@
+"""A replica's waiting lanes. A lane is ordered by the policy's key, then by arrival."""
+
+from perfmodel.sim import ordered
+from perfmodel.sim.compiled import jit
+from perfmodel.sim.ordered import NONE
+from perfmodel.sim.state import Cluster
+
+
+@jit
+def head(sim: Cluster, replica: int, lane: int) -> int:
+    return ordered.first(sim.queues[replica, lane])
+
+
+@jit
+def behind(sim: Cluster, r: int) -> int:
+    """The next request in the same lane."""
+    return ordered.following(sim.queue_places, r)
+
+
+@jit
+def admissible(sim: Cluster, replica: int, lane: int) -> int:
+    """The head of a lane, unless the step being formed can admit no more from it."""
+    here = sim.replicas[replica]
+    if here.running >= sim.limits.seats or here.closed_lanes >> lane & 1:
+        return NONE
+    return head(sim, replica, lane)
+
+
+@jit
+def key_of(sim: Cluster, r: int) -> float:
+    """The key under which a request waits, or last waited."""
+    return sim.queue_places[r].key
+
+
+@jit
+def precedes(sim: Cluster, r: int, other: int) -> bool:
+    """By lane, then key, then arrival."""
+    if sim.requests[r].lane != sim.requests[other].lane:
+        return sim.requests[r].lane < sim.requests[other].lane
+    if key_of(sim, r) != key_of(sim, other):
+        return key_of(sim, r) < key_of(sim, other)
+    return r < other
+
+
+@jit
+def set_pending(sim: Cluster, r: int, tokens: int) -> None:
+    request = sim.requests[r]
+    sim.lanes[request.replica, request.lane].pending += tokens - request.pending
+    request.pending = tokens
+
+
+@jit
+def enqueue(sim: Cluster, r: int, lane: int, key: float) -> None:
+    request = sim.requests[r]
+    request.lane = lane
+    ordered.insert(sim.queue_places, sim.queues[request.replica, lane], r, key)
+    sim.lanes[request.replica, lane].pending += request.pending
+    sim.replicas[request.replica].waiting += 1
+
+
+@jit
+def dequeue(sim: Cluster, r: int) -> None:
+    request = sim.requests[r]
+    ordered.remove(sim.queue_places, sim.queues[request.replica, request.lane], r)
+    sim.lanes[request.replica, request.lane].pending -= request.pending
+    sim.replicas[request.replica].waiting -= 1
+
+
+@jit
+def move(sim: Cluster, r: int, lane: int, key: float) -> None:
+    """Give a waiting request another lane or key."""
+    dequeue(sim, r)
+    enqueue(sim, r, lane, key)

@@ -1,0 +1,135 @@
+"""Runs one policy over one trace."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.errors import InputError
+from perfmodel.latency.table import StepTable
+from perfmodel.sim import layout
+from perfmodel.sim.compiled import JIT_ENABLED
+from perfmodel.sim.loop import advance
+from perfmodel.sim.policies.base import Policy
+from perfmodel.sim.records import Reference
+from perfmodel.sim.state import COMPLETED, Cluster, Estimators, Hidden
+from perfmodel.spec import Deployment
+from perfmodel.workload import Trace
+
+Floats = NDArray[np.float64]
+Counts = NDArray[np.int32]
+
+EVENTS_PER_CALL = 100_000
+"""The engine returns to Python this often, which lets a progress bar move and Ctrl-C act."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What became of each request. Times are NaN for a rejected one."""
+
+    completed: NDArray[np.bool_]
+    replica: Counts
+    arrival_s: Floats
+    queue_s: Floats
+    ttft_s: Floats
+    e2e_s: Floats
+    hit_tokens: Counts
+    """Prompt tokens that it did not compute, net of those that a preemption made it compute twice."""
+    preemptions: Counts
+    sightings: NDArray[Any]
+    engine_s: float
+
+
+def simulate(
+    trace: Trace,
+    deployment: Deployment,
+    table: StepTable,
+    policy: Policy,
+    replicas: int,
+    *,
+    ttft_limit_s: Floats | float = math.inf,
+    tpot_limit_s: Floats | float = math.inf,
+    estimators: Estimators | None = None,
+    exact: bool = False,
+    clients: int | None = None,
+    record_sightings: bool = False,
+    watch: Callable[[Cluster], None] | None = None,
+    events_per_call: int = EVENTS_PER_CALL,
+) -> Outcome:
+    """With `clients`, the trace's times are ignored: each client sends a request when its last one ends."""
+    if policy.needs_estimators and estimators is None:
+        raise ValueError(f"{policy.name} needs estimators")
+    started = time.perf_counter()
+    cluster = layout.idle_cluster(deployment, table, estimators or layout.NO_ESTIMATORS, replicas)
+    cluster = layout.with_requests(cluster, trace, np.asarray(ttft_limit_s), np.asarray(tpot_limit_s))
+    cluster = cluster._replace(tuning=policy.tuning)
+    hidden = layout.hidden_tables(cluster, trace, exact, record_sightings)
+    requests: Any = cluster.requests
+    cluster.clock.released = min(clients or len(trace), len(trace))
+    if clients:
+        requests["arrival_s"] = 0.0
+    laid_out = time.perf_counter()
+    run = _bind(cluster, hidden, policy)
+    compiled = time.perf_counter()
+    try:
+        while run(events_per_call):
+            if watch:
+                watch(cluster)
+    except ValueError as error:
+        raise InputError(f"Policy {policy.name} failed: {error}.") from error
+    if cluster.clock.ended < len(trace):
+        raise InputError(f"Policy {policy.name} failed: it left requests waiting on an idle replica.")
+    return _outcome(requests, hidden, time.perf_counter() - compiled + laid_out - started)
+
+
+def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], bool]:
+    """The loop, compiled and applied to this run.
+
+    The parts are given explicit function types. One compiled loop then serves every policy, and is
+    found in the cache.
+    """
+    parts = (policy.route, policy.order, policy.batch, policy.victim)
+    if not JIT_ENABLED:
+        return partial(advance, cluster, hidden, *parts)
+    types = numba.types
+    cluster_type = numba.typeof(cluster)
+    returns = (
+        types.int64,
+        types.Tuple((types.int64, types.float64)),
+        types.UniTuple(types.int64, 2),
+        types.int64,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", numba.NumbaExperimentalFeatureWarning)
+        part_types = [types.FunctionType(value(Reference(cluster_type), types.int64)) for value in returns]
+        signature = (cluster_type, numba.typeof(hidden), *part_types, types.int64)
+        run = partial(advance.compile(signature), cluster, hidden, *parts)  # type: ignore[attr-defined]
+        run(0)  # Compiles or loads the parts.
+    return run
+
+
+def _outcome(requests: NDArray[Any], hidden: Hidden, engine_s: float) -> Outcome:
+    completed = requests["stage"] == COMPLETED
+
+    def since_arrival(field: str) -> Floats:
+        return np.where(completed, requests[field] - requests["arrival_s"], np.nan)
+
+    return Outcome(
+        completed=completed,
+        replica=requests["replica"].copy(),
+        arrival_s=requests["arrival_s"].copy(),
+        queue_s=since_arrival("started_s"),
+        ttft_s=since_arrival("first_token_s"),
+        e2e_s=since_arrival("finished_s"),
+        hit_tokens=np.where(completed, requests["input_tokens"] - requests["prefilled"], 0),
+        preemptions=requests["preemptions"].copy(),
+        sightings=np.asarray(hidden.sightings),
+        engine_s=engine_s,
+    )

@@ -1,0 +1,243 @@
+"""Everything that a run knows. Policies see a `Cluster`; only the loop sees the `Engine` around it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.sim.ordered import Line, Place
+from perfmodel.sim.records import Long, Record, Table
+
+# A request's stages.
+UNSENT, WAITING, PREFILL, DECODE, COMPLETED, REJECTED = range(6)
+
+LANES = 3
+"""Each replica has this many waiting queues. Most policies use lane 0 alone."""
+
+
+class Request(Record):
+    arrival_s: float
+    ttft_limit_s: float
+    tpot_limit_s: float
+    started_s: float
+    """When it was first admitted."""
+    first_token_s: float
+    finished_s: float
+    latency_s: float
+    """L_r, where the policy estimates it."""
+    origin: Long
+    """While it decodes, its context is the replica's `steps` minus this."""
+    input_tokens: int
+    class_index: int
+    tier: int
+    stage: int
+    replica: int
+    lane: int
+    generated: int
+    """Output tokens so far; not kept up while it decodes."""
+    target: int
+    """The tokens that prefill must bring into KV: the prompt, or after a preemption the whole context."""
+    computed: int
+    """The tokens in KV, this step's chunk included; not kept up while it decodes."""
+    chunk: int
+    """Its prefill tokens in the step under way."""
+    pending: int
+    """The prefill tokens that it is still expected to need."""
+    prefilled: int
+    """Prompt tokens that it computed itself before its first token."""
+    preemptions: int
+    earlier: int
+    later: int
+    """Its neighbours among the running requests, in order of admission."""
+    cursor: int
+    """The first node on its path that may still lack blocks."""
+
+
+class Replica(Record):
+    step_end_s: float
+    step_s: float
+    growth_s: float
+    """By how much each step of the leap outlasts the one before."""
+    memo: float
+    """The policy's own note."""
+    steps: Long
+    """Finished steps."""
+    context: Long
+    """KV tokens of all decodes."""
+    held_blocks: Long
+    """In use by running requests."""
+    cached_blocks: Long
+    """Free, but still holding a prefix."""
+    leap: Long
+    """Steps that will follow the one under way with the same batch."""
+    waiting: int
+    running: int
+    decodes: int
+    prefills: int
+    last_admitted: int
+    budget: int
+    """Tokens left in the step being formed."""
+    closed_lanes: int
+    """A bit for each lane that can admit no more in the step being formed."""
+    oldest_copy: int
+    newest_copy: int
+    awake: bool
+    stepping: bool
+
+
+class Lane(Record):
+    pending: Long
+    """Prefill tokens that its waiting and running requests still need."""
+    running: int
+
+
+class Node(Record):
+    """A run of KV blocks in the prefix tree, or (after the shared nodes) one request's own blocks."""
+
+    start: int
+    blocks: int
+    first_copy: int
+
+
+class Copy(Record):
+    """What one replica has of one node: always its leading blocks."""
+
+    replica: int
+    users: int
+    blocks: int
+    next_copy: int
+    older: int
+    newer: int
+
+
+class Sighting(Record):
+    """What a waiting request finds on its replica: all that the estimators know, besides its length."""
+
+    context: Long
+    backlog: Long
+    decodes: int
+    hit_tokens: int
+
+
+class Clock(Record):
+    now_s: float
+    sent: Long
+    """Requests that have arrived."""
+    released: Long
+    """Requests whose arrival time is known."""
+    ended: Long
+    routed: Long
+    copies: Long
+
+
+class Limits(NamedTuple):
+    chunk: int
+    seats: int
+    block_size: int
+    kv_blocks: int
+    longest_request: int
+    prefix_caching: bool
+
+
+class Tuning(NamedTuple):
+    """The settings of the built-in policies."""
+
+    tier2_share: float = 0.05
+    """Cascade: the share of each batch, in tokens and in seats, that is reserved for Tier 2."""
+    gamma_per_request: bool = False
+    """Cascade: predict γ for each request, in place of the model's one value."""
+
+
+class StepTimes(NamedTuple):
+    """A `StepTable`, with a row for every count that this deployment can reach."""
+
+    tokens_s: NDArray[np.float64]
+    sequences_s: NDArray[np.float64]
+    decode_knots: NDArray[np.float64]
+    decode_s: NDArray[np.float64]
+    prefill_knots: NDArray[np.float64]
+    prefill_s: NDArray[np.float64]
+    prefill_launch_s: float
+
+
+class Forest(NamedTuple):
+    """Boosted trees, each padded to a complete binary tree whose node n has children 2n+1 and 2n+2."""
+
+    feature: NDArray[np.uint8]
+    threshold: NDArray[np.float32]
+    leaf: NDArray[np.float32]
+    base: float
+    largest: float
+    """The largest value of feature 0 in training."""
+
+
+class Estimators(NamedTuple):
+    """The four L_r regimes and γ, as the engine evaluates them."""
+
+    zero: Forest
+    recompute: Forest
+    actual: Forest
+    max: Forest
+    gamma: float
+    log_gamma: Forest
+    gamma_edges: NDArray[np.float64]
+    """Input lengths that part the bins in which `log_gamma` is calibrated."""
+    gamma_shifts: NDArray[np.float64]
+
+
+class Cluster(NamedTuple):
+    """What a policy may read. It holds no request's output length."""
+
+    clock: Clock
+    limits: Limits
+    tuning: Tuning
+    times: StepTimes
+    estimators: Estimators
+    features: NDArray[np.float32]
+    sighting: Sighting
+    """Like `features`, scratch space for one estimate."""
+    requests: Table[Request]
+    replicas: Table[Replica]
+    lanes: Table[Lane]
+    queues: Table[Line]
+    """By replica and lane, as `lanes` is."""
+    queue_places: Table[Place]
+    prefills: NDArray[np.int32]
+    """Each replica's running prefills, in order of admission."""
+    path_start: NDArray[np.int64]
+    paths: NDArray[np.int32]
+    """Request r's shared nodes, root first, are `paths[path_start[r] : path_start[r + 1]]`."""
+    nodes: Table[Node]
+    copies: Table[Copy]
+
+
+class Hidden(NamedTuple):
+    """What policies must not see, since it tells the future, or have no use for."""
+
+    exact: bool
+    output_tokens: NDArray[np.int64]
+    finishing: Table[Line]
+    """Each replica's decodes, by the step at which they end."""
+    finishing_places: Table[Place]
+    phases: NDArray[np.int32]
+    """By replica and step modulo the block size: the decodes that need a new block."""
+    timers: Line
+    timer_places: Table[Place]
+    sightings: Table[Sighting]
+    """Empty unless the run is making training data."""
+
+
+Route = Callable[[Cluster, int], int]
+Order = Callable[[Cluster, int], tuple[int, float]]
+Batch = Callable[[Cluster, int], tuple[int, int]]
+Victim = Callable[[Cluster, int], int]
+
+
+class Engine(NamedTuple):
+    sim: Cluster
+    hidden: Hidden
+    route: Route
+    order: Order
+    batch: Batch
+    victim: Victim
