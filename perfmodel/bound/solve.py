@@ -23,9 +23,9 @@ OBJECTIVES = ("requests", "tokens")
 
 # Each round's prices choose the next round's intervals, groups and cards.
 _INTERVALS_BY_ROUND = (48, 64, 320, 1200)
-# The last round is for bursty traces. It runs if the one before ruled out this much more, and if
+# The last round is for bursty traces. It runs if the others disagree by this much, and if
 # the program stays sparse: either windows span few intervals, or there are few requests.
-_WORTHWHILE_GAIN = 0.02
+_DISAGREEMENT = 0.02
 _SPARSE_SPAN = 5
 _FEW_REQUESTS = 30_000
 
@@ -156,5 +156,5 @@ def _worth_refining(demand: Demand, load: Load, last: Certificate | None, ruled_
     if last is None or len(last.edges_s) == len(load.edges_s):
         return False
     first, stop = intervals(demand.claims[-1], last.edges_s)
-    gained = ruled_out[-1] > (1 + _WORTHWHILE_GAIN) * max(ruled_out[:-1])
-    return gained and (len(first) <= _FEW_REQUESTS or bool(np.mean(stop - first) <= _SPARSE_SPAN))
+    unsettled = max(ruled_out) > (1 + _DISAGREEMENT) * min(ruled_out)
+    return unsettled and (len(first) <= _FEW_REQUESTS or bool(np.mean(stop - first) <= _SPARSE_SPAN))
