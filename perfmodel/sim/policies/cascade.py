@@ -55,9 +55,13 @@ def by_budget(sim: Cluster, r: int) -> tuple[int, float]:
 @jit
 def _demote(sim: Cluster, replica: int) -> None:
     r = queues.head(sim, replica, TIER_1)
-    while r != NONE and sim.requests[r].generated == 0 and _remaining_s(sim, r) <= 0:
+    # Evicted decodes wait at the head, and have no budget to run out of.
+    while r != NONE and sim.requests[r].generated > 0:
+        r = queues.behind(sim, r)
+    while r != NONE and _remaining_s(sim, r) <= 0:
+        following = queues.behind(sim, r)
         queues.move(sim, r, TIER_2, _deadline_s(sim, r))
-        r = queues.head(sim, replica, TIER_1)
+        r = following
     r = queues.head(sim, replica, TIER_2)
     while r != NONE and _deadline_s(sim, r) < sim.clock.now_s:
         queues.move(sim, r, LATE, _deadline_s(sim, r))
