@@ -1,0 +1,36 @@
+"""Latency prediction, scheduling bounds and capacity planning for LLM serving clusters.
+
+The names in `__all__` are the public API. The subpackages are internal.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from perfmodel.errors import InputError, PerfmodelWarning
+
+if TYPE_CHECKING:
+    from perfmodel.api import catalog, compare, export_trace, fit, predict, show_trace, upper_bound
+
+__all__ = [
+    "InputError",
+    "PerfmodelWarning",
+    "catalog",
+    "compare",
+    "export_trace",
+    "fit",
+    "predict",
+    "show_trace",
+    "upper_bound",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the numerical stack on first use, so that `--help` does not wait for it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
+    from perfmodel import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,7 @@
 """Atomic writes, the cache folder, and the small text files that people write."""
 
 import codecs
+import hashlib
 import json
 import os
 import shutil
@@ -19,6 +20,15 @@ from perfmodel.errors import InputError
 def cache_dir() -> Path:
     """Where fits and compiled code are kept. Everything in it can be rebuilt."""
     return Path(os.environ.get("PERFMODEL_CACHE_DIR") or platformdirs.user_cache_dir("perfmodel"))
+
+
+def digest_of(*folders: Path) -> str:
+    """A hash of all the Python and TOML sources under `folders`, to key what is cached from them."""
+    digest = hashlib.sha256()
+    for folder in folders:
+        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.toml")]):
+            digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 @contextmanager

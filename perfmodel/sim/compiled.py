@@ -1,6 +1,5 @@
 """How the engine is compiled. With NUMBA_DISABLE_JIT=1 all of it runs as ordinary Python."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable
 from functools import cache
@@ -9,7 +8,7 @@ from typing import Any, TypeVar
 
 import numba
 
-from perfmodel.files import cache_dir
+from perfmodel.files import cache_dir, digest_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,15 +38,6 @@ def entry(function: F) -> F:
     return compiled
 
 
-def digest_of(*folders: Path) -> str:
-    """A hash of all the Python sources under `folders`."""
-    digest = hashlib.sha256()
-    for folder in folders:
-        for path in sorted(folder.rglob("*.py")):
-            digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 @cache
 def _cache_folder() -> Path | None:
     """A folder named for the engine's sources, since numba misses an edit to a callee in another file."""
@@ -58,3 +48,8 @@ def _cache_folder() -> Path | None:
     except OSError:
         return None
     return folder
+
+
+def in_python(function: F) -> F:
+    """A compiled function as it was written, for Python to call."""
+    return getattr(function, "py_func", function)

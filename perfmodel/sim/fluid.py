@@ -6,7 +6,7 @@ is applied lazily, up to whichever step is under way when someone next looks at 
 
 from perfmodel.sim import kv, ordered
 from perfmodel.sim.compiled import jit
-from perfmodel.sim.state import Engine, Replica
+from perfmodel.sim.state import Clock, Engine, Replica
 from perfmodel.sim.step import has_prefill_work
 from perfmodel.sim.steptime import segment_of, slope
 
@@ -54,12 +54,18 @@ def flow(engine: Engine, replica: int, steps: int) -> None:
 
 
 @jit
+def _is_over(clock: Clock, replica: int, step_end_s: float) -> bool:
+    """A closed-loop arrival follows the turn that caused it, and so the turns of the replicas before."""
+    return step_end_s < clock.now_s or (step_end_s == clock.now_s and replica < clock.turned)
+
+
+@jit
 def catch_up(engine: Engine) -> None:
     """Bring every leaping replica to the step that is under way now."""
     sim = engine.sim
     for replica in range(len(sim.replicas)):
         here = sim.replicas[replica]
-        while here.leap > 0 and here.step_end_s < sim.clock.now_s:
+        while here.leap > 0 and _is_over(sim.clock, replica, here.step_end_s):
             longest_s = here.step_s + here.leap * here.growth_s
             surely_begun = 1 + int((sim.clock.now_s - here.step_end_s) / longest_s * (1 - 1e-9))
             flow(engine, replica, min(surely_begun, here.leap))

@@ -33,7 +33,9 @@ MOST_TOKENS = 2**30
 _NO_FOREST = Forest(
     np.zeros((0, 1), np.uint8), np.zeros((0, 1), np.float32), np.zeros((0, 2), np.float32), 0.0, 1.0
 )
-NO_ESTIMATORS = Estimators(*[_NO_FOREST] * 4, 1.0, _NO_FOREST, np.array([0.0, 1.0]), np.zeros(1))  # type: ignore[call-arg]
+NO_ESTIMATORS = Estimators(
+    _NO_FOREST, _NO_FOREST, _NO_FOREST, _NO_FOREST, 1.0, _NO_FOREST, np.array([0.0, 1.0]), np.zeros(1)
+)
 
 
 def idle_cluster(

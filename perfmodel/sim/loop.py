@@ -6,7 +6,7 @@ from perfmodel.sim import estimate, fluid, lifecycle, ordered, step
 from perfmodel.sim.compiled import entry, jit
 from perfmodel.sim.ordered import NONE
 from perfmodel.sim.records import by_reference
-from perfmodel.sim.state import REJECTED, Batch, Cluster, Engine, Hidden, Order, Route, Victim
+from perfmodel.sim.state import REJECTED, Batch, Clock, Cluster, Engine, Hidden, Order, Route, Victim
 
 
 @entry
@@ -22,15 +22,22 @@ def advance(
         if clock.sent < clock.released and sim.requests[clock.sent].arrival_s <= timer_s:
             r = clock.sent
             clock.sent += 1
-            clock.now_s = sim.requests[r].arrival_s
+            _set_time(clock, sim.requests[r].arrival_s)
             _arrive(engine, r)
         elif timer != NONE:
-            clock.now_s = timer_s
+            _set_time(clock, timer_s)
+            clock.turned = max(clock.turned, timer)
             ordered.remove(hidden.timer_places, hidden.timers, timer)
             _turn(engine, timer)
         else:
             return False
     return True
+
+
+@jit
+def _set_time(clock: Clock, now_s: float) -> None:
+    if now_s != clock.now_s:
+        clock.now_s, clock.turned = now_s, 0
 
 
 @jit

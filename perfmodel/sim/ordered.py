@@ -20,15 +20,15 @@ class Place(Record):
 
 
 class Line(Record):
-    size: int
+    length: int
     root: int
     first: int
-    """Like `root`, meaningful only while `size` is positive."""
+    """Like `root`, meaningful only while `length` is positive."""
 
 
 @jit
 def first(line: Line) -> int:
-    return line.first if line.size else NONE
+    return line.first if line.length else NONE
 
 
 @jit
@@ -50,8 +50,8 @@ def insert(places: Table[Place], line: Line, item: int, key: float) -> None:
     place = places[item]
     place.key = key
     place.parent = place.left = place.right = NONE
-    line.size += 1
-    if line.size == 1:
+    line.length += 1
+    if line.length == 1:
         line.root = line.first = item
         return
     above = below = line.root
@@ -75,7 +75,7 @@ def insert(places: Table[Place], line: Line, item: int, key: float) -> None:
 @jit
 def remove(places: Table[Place], line: Line, item: int) -> None:
     place = places[item]
-    line.size -= 1
+    line.length -= 1
     if line.first == item:
         line.first = following(places, item)
     while place.left != NONE and place.right != NONE:

@@ -1,10 +1,11 @@
 """Named records in NumPy arrays, and a way to pass a tuple of such tables as one pointer."""
 
-from functools import cache
+import zlib
 from typing import Annotated, Any, Protocol, TypeVar, get_type_hints
 
 import numpy as np
 from numba.core import cgutils, types
+from numba.core.types.containers import BaseNamedTuple
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -37,9 +38,10 @@ class Table(Protocol[R_co]):
     def __len__(self) -> int: ...
 
 
-@cache
 def _dtype(record: type) -> np.dtype:
     hints = get_type_hints(record, include_extras=True)
+    if shadowed := [name for name in hints if hasattr(np.record, name)]:
+        raise TypeError(f"With the JIT off, NumPy's own attributes would hide the fields {shadowed}")
     return np.dtype(
         (np.record, np.dtype([(name, _STORAGE[kind]) for name, kind in hints.items()], align=True))
     )
@@ -63,7 +65,8 @@ class Reference(types.Type):
 
     def __init__(self, target: Any) -> None:
         self.target = target
-        super().__init__(f"Reference[{target.instance_class.__name__}]")
+        # numba tells function types apart by name, so the name must depend on every field's type.
+        super().__init__(f"Reference[{target.instance_class.__name__}_{zlib.crc32(str(target).encode()):x}]")
 
     @property
     def key(self) -> Any:
@@ -84,14 +87,14 @@ class _ReferenceFields(AttributeTemplate):
         if name not in reference.target.fields:
             return None
         field = reference.target[reference.target.fields.index(name)]
-        return Reference(field) if isinstance(field, types.BaseNamedTuple) else field
+        return Reference(field) if isinstance(field, BaseNamedTuple) else field
 
 
 @lower_getattr_generic(Reference)
 def _read_field(context: Any, builder: Any, reference: Reference, pointer: Any, name: str) -> Any:
     position = reference.target.fields.index(name)
     address = cgutils.gep_inbounds(builder, pointer, 0, position)
-    is_nested = isinstance(reference.target[position], types.BaseNamedTuple)
+    is_nested = isinstance(reference.target[position], BaseNamedTuple)
     return address if is_nested else builder.load(address)
 
 

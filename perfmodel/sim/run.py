@@ -78,15 +78,20 @@ def simulate(
     laid_out = time.perf_counter()
     run = _bind(cluster, hidden, policy)
     compiled = time.perf_counter()
-    try:
-        while run(events_per_call):
-            if watch:
-                watch(cluster)
-    except ValueError as error:
-        raise InputError(f"Policy {policy.name} failed: {error}.") from error
+    while _blaming(policy, "", run, events_per_call):
+        if watch:
+            watch(cluster)
     if cluster.clock.ended < len(trace):
         raise InputError(f"Policy {policy.name} failed: it left requests waiting on an idle replica.")
     return _outcome(requests, hidden, time.perf_counter() - compiled + laid_out - started)
+
+
+def _blaming(policy: Policy, where: str, function: Callable[[Any], bool], argument: Any) -> bool:
+    """Call a function that runs or compiles a policy's code, which may be a user's and raise anything."""
+    try:
+        return function(argument)
+    except Exception as error:
+        raise InputError(f"Policy {policy.name} failed: {where}{error}.") from error
 
 
 def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], bool]:
@@ -109,9 +114,13 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaExperimentalFeatureWarning)
         part_types = [types.FunctionType(value(Reference(cluster_type), types.int64)) for value in returns]
+        for name, part, kind in zip(("route", "order", "batch", "victim"), parts, part_types, strict=True):
+            if not hasattr(part, "compile"):
+                raise InputError(f"Policy {policy.name} failed: its {name} part must be marked @entry.")
+            _blaming(policy, f"its {name} part does not compile: ", part.compile, kind.signature)
         signature = (cluster_type, numba.typeof(hidden), *part_types, types.int64)
         run = partial(advance.compile(signature), cluster, hidden, *parts)  # type: ignore[attr-defined]
-        run(0)  # Compiles or loads the parts.
+        _blaming(policy, "", run, 0)  # Keeps the cost of the first call out of `engine_s`.
     return run
 
 

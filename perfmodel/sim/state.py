@@ -129,6 +129,8 @@ class Clock(Record):
     ended: Long
     routed: Long
     copies: Long
+    turned: int
+    """The highest replica that has had its turn at this instant, or 0."""
 
 
 class Limits(NamedTuple):

@@ -110,3 +110,9 @@ class Deployment(Spec):
         """The most input plus output tokens that a request may have. Its last token needs no KV."""
         by_memory = self.kv_capacity_tokens + 1
         return min(by_memory, self.max_model_len or by_memory)
+
+    @property
+    def rejection(self) -> str:
+        """Why a request beyond `longest_request` is turned away."""
+        by_option = self.longest_request == self.max_model_len
+        return "longer than max-model-len" if by_option else "larger than KV memory"

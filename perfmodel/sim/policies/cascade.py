@@ -109,14 +109,14 @@ def _next_in_tier_2(sim: Cluster, replica: int, may_admit: bool) -> int:
     running = _running(sim, replica, False)
     if running != NONE or not may_admit:
         return running
-    return queues.admissible(sim, replica, TIER_2 if sim.queues[replica, TIER_2].size else LATE)
+    return queues.admissible(sim, replica, TIER_2 if sim.queues[replica, TIER_2].length else LATE)
 
 
 @jit
 def _tiers_in_order(sim: Cluster, replica: int) -> int:
     """Tier 2 gets the tokens that Tier 1 leaves, but no memory that Tier 1 is waiting for."""
     r = _next_in_tier_1(sim, replica)
-    return r if r != NONE else _next_in_tier_2(sim, replica, sim.queues[replica, TIER_1].size == 0)
+    return r if r != NONE else _next_in_tier_2(sim, replica, sim.queues[replica, TIER_1].length == 0)
 
 
 @entry

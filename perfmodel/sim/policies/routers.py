@@ -22,7 +22,7 @@ def prefix_aware(sim: Cluster, r: int) -> int:
     best, least = 0, math.inf
     for replica in range(len(sim.replicas)):
         tokens = sim.lanes[replica, 0].pending + sim.requests[r].target - kv.hit_tokens(sim, r, replica)
-        score = float(tokens) * (sim.replicas[replica].running + sim.queues[replica, 0].size + 1)
+        score = float(tokens) * (sim.replicas[replica].running + sim.queues[replica, 0].length + 1)
         if score < least:
             best, least = replica, score
     return best

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench models
+
+run: .venv/run
+	$(BIN)/perfmodel compare --trace mixed
+
+test: .venv/dev
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: .venv/run .venv/peer/installed
+	$(BIN)/python benchmarks/peer.py --aisimulate .venv/peer/bin/aisimulate
+	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/scaling.py
+
+models: .venv/run
+	for model in qwen2.5-72b-mha llama-3.1-70b llama-3.1-405b; do \
+	  $(BIN)/perfmodel fit --model $$model --out models/$$model || exit; \
+	done
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perfmodel needs Python 3.11+. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/run
+
+# The peer pins its own libraries, so it gets an environment of its own.
+.venv/peer/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/peer
+	.venv/peer/bin/pip install --quiet aisimulate==0.13.0.dev202610270000000085
+	touch $@

@@ -1,0 +1,175 @@
+"""A scenario made concrete: a server, a trace at its final pace, SLOs and a replica count."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.analysis.isolated import PERCENTILE, TPOT_FACTOR, TTFT_FACTOR, resolve_slos
+from perfmodel.analysis.scenario import MAX_REPLICAS, Scenario
+from perfmodel.analysis.server import Server, open_server
+from perfmodel.bound import offered_work_s
+from perfmodel.errors import InputError, warn
+from perfmodel.spec import Slo
+from perfmodel.spec.units import parse_seconds
+from perfmodel.workload import Trace, load_trace, poisson_trace
+
+DEFAULT_TRACE = "mixed"
+POISSON_DURATION_S = 600.0
+OVERLOAD = 1.25
+MAX_SPAN_S = 1e9
+"""Beyond this, a 64-bit clock cannot tell a step's microseconds apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    server: Server
+    trace: Trace
+    slos: dict[str, Slo]
+    replicas: int
+    work_s: float
+    """The trace's replica time at the rate card."""
+    speed: float = 1.0
+    """How many times as fast as recorded the requests arrive."""
+
+    @property
+    def offered_load(self) -> float | None:
+        """None where all requests arrive at once."""
+        return self.work_s / (self.replicas * self.trace.duration_s) if self.trace.duration_s else None
+
+    @cached_property
+    def ttft_limit_s(self) -> NDArray[np.float64]:
+        return np.array([self.slos[name].ttft_s for name in self.trace.class_names])[self.trace.class_index]
+
+    @cached_property
+    def tpot_limit_s(self) -> NDArray[np.float64]:
+        return np.array([self.slos[name].tpot_s for name in self.trace.class_names])[self.trace.class_index]
+
+    def sped_up(self, factor: float) -> "Case":
+        return replace(self, trace=_sped_up(self.trace, factor), speed=self.speed * factor)
+
+    def at_offered_load(self, offered_load: float) -> "Case":
+        if not self.offered_load:
+            cause = "all its requests arrive at once" if self.work_s else "every request is too long to run"
+            raise InputError(f"{self.trace.name} cannot be scaled to an offered load: {cause}.")
+        return self.sped_up(offered_load / self.offered_load)
+
+    def overloaded(self) -> "Case | None":
+        """The same at the load where policies differ, unless the user chose the size or the load."""
+        chosen = self.server.scenario.sets_size_or_load
+        return None if chosen or not self.offered_load else self.at_offered_load(OVERLOAD)
+
+
+def open_case(scenario: Scenario) -> Case:
+    server, trace = open_server(scenario), recorded_trace(scenario)
+    deployment, table = server.deployment, server.step_model.table
+    slos = resolve_slos(scenario.slo, trace, deployment, table)
+    work_s = offered_work_s(trace, deployment, table)
+    case = Case(server, trace, slos, scenario.replicas or _fewest_replicas(trace, work_s), work_s)
+    if scenario.offered_load:
+        case = case.at_offered_load(scenario.offered_load)
+    else:
+        case = case.sped_up(_stated_speed(scenario, trace))
+    _warn_of_limits(case)
+    return case
+
+
+def paced_trace(scenario: Scenario) -> Trace:
+    """The scenario's requests at their final pace. Only an offered load needs the server."""
+    if scenario.offered_load:
+        return open_case(scenario).trace
+    trace = recorded_trace(scenario)
+    return _sped_up(trace, _stated_speed(scenario, trace))
+
+
+def recorded_trace(scenario: Scenario) -> Trace:
+    """The scenario's requests before any scaling of their arrivals."""
+    duration_s = parse_seconds(scenario.duration, "--duration") if scenario.duration else None
+    if scenario.input_len is None and scenario.output_len is None:
+        name = DEFAULT_TRACE if scenario.trace is None else scenario.trace
+        trace = load_trace(name, seed=scenario.seed, hash_block=scenario.hash_block)
+        return trace.first(duration_s) if duration_s else trace
+    if scenario.trace is not None:
+        raise InputError(
+            "--input-len and --output-len make traffic in place of --trace. Give one or the other."
+        )
+    if scenario.request_rate is None or scenario.input_len is None or scenario.output_len is None:
+        raise InputError("Poisson traffic needs all of --request-rate, --input-len and --output-len.")
+    duration_s = duration_s or POISSON_DURATION_S
+    return poisson_trace(
+        scenario.request_rate, scenario.input_len, scenario.output_len, duration_s, scenario.seed
+    )
+
+
+def _stated_speed(scenario: Scenario, trace: Trace) -> float:
+    if scenario.request_rate is None or scenario.input_len is not None:
+        return scenario.load or 1.0
+    if not trace.duration_s:
+        raise InputError(f"{trace.name} cannot be scaled to a request rate: all its requests arrive at once.")
+    return scenario.request_rate * trace.duration_s / len(trace)
+
+
+def _sped_up(trace: Trace, factor: float) -> Trace:
+    if trace.duration_s > MAX_SPAN_S * factor:
+        raise InputError(
+            f"The arrivals of {trace.name} would span more than {MAX_SPAN_S:g} s. "
+            "Check the unit of its times, and the load."
+        )
+    return trace.sped_up(factor)
+
+
+def _fewest_replicas(trace: Trace, work_s: float) -> int:
+    if not trace.duration_s:
+        raise InputError(f"All requests of {trace.name} arrive at once, so no size follows. Give --replicas.")
+    if work_s > MAX_REPLICAS * trace.duration_s:
+        raise InputError(
+            f"{trace.name} would need over {MAX_REPLICAS:,} replicas. Check the unit of its times."
+        )
+    return max(1, math.ceil(work_s / trace.duration_s))
+
+
+def _warn_of_limits(case: Case) -> None:
+    deployment, step_model, trace = case.server.deployment, case.server.step_model, case.trace
+    lengths = trace.input_tokens + trace.output_tokens
+    fitting = lengths[lengths <= deployment.longest_request]
+    if len(fitting) < len(trace):
+        warn(
+            f"{len(trace) - len(fitting):,} of {len(trace):,} requests are rejected and count as misses: "
+            f"{deployment.rejection} ({deployment.longest_request:,} tokens at most)."
+        )
+    if not len(fitting):
+        return
+    longest, model = int(fitting.max()), deployment.model
+    if model.max_context and longest > model.max_context:
+        warn(f"The longest request has {longest:,} tokens; {model.name} was made for {model.max_context:,}.")
+    typical = float(fitting.mean())
+    decodes = min(deployment.seats - 1, int(deployment.kv_capacity_tokens / typical))
+    context = int(decodes * typical)
+    for note in step_model.range_notes(
+        longest, step_tokens=deployment.chunk, decodes=decodes, total_context=context
+    ):
+        warn(note)
+    full_s = step_model.table.step_s(decodes, context, [(deployment.chunk - decodes, 0)])
+    name, slo = min(case.slos.items(), key=lambda item: item[1].tpot_s)
+    if full_s > slo.tpot_s:
+        warn(
+            f"A full step takes {full_s * 1e3:.0f} ms, more than the {slo.tpot_s * 1e3:.0f} ms TPOT limit of "
+            f"{name}, so a busy replica misses it. Lower --chunk or --max-batch, or loosen --slo."
+        )
+
+
+def assumptions(case: Case) -> list[str]:
+    """What the answer rests on that the user did not say."""
+    scenario, found = case.server.scenario, list(case.server.assumptions)
+    if case.trace.synthetic:
+        found.append(f"The trace is synthetic, with seed {scenario.seed}.")
+    if scenario.replicas is None:
+        found.append(f"Replicas: {case.replicas}, the fewest with offered load <= 1 at the recorded pace.")
+    if not scenario.slo or all("=" in text for text in scenario.slo):
+        found.append(
+            f"SLOs not given by --slo are {TTFT_FACTOR}x the class's isolated p{PERCENTILE} TTFT "
+            f"and {TPOT_FACTOR}x its isolated p{PERCENTILE} TPOT."
+        )
+    return found

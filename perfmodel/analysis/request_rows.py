@@ -1,0 +1,59 @@
+"""A row for each policy and request."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+from pyarrow import csv
+
+from perfmodel.analysis.metrics import Run
+from perfmodel.files import atomic_path
+from perfmodel.tabular.csv_text import guard_csv_text
+
+
+def request_table(policy: str, run: Run, for_csv: bool = False) -> pa.Table:
+    trace, outcome = run.case.trace, run.outcome
+    rejected, zeros = ~outcome.completed, np.zeros(len(trace), np.int32)
+
+    def words(choices: list[str], index: ArrayLike) -> pa.Array:
+        shown = [guard_csv_text(word) for word in choices] if for_csv else choices
+        return pa.array(shown).take(np.asarray(index, dtype=np.int32))
+
+    def seconds(values: ArrayLike) -> pa.Array:
+        return pa.array(values, from_pandas=True)
+
+    return pa.table(
+        {
+            "policy": words([policy], zeros),
+            "request": trace.rows,
+            "class": words(list(trace.class_names), trace.class_index),
+            "tier": trace.tier,
+            "replica": pa.array(outcome.replica, mask=rejected),
+            "status": words(["completed", "rejected"], rejected),
+            "arrival_s": outcome.arrival_s,
+            "input_tokens": trace.input_tokens,
+            "output_tokens": trace.output_tokens,
+            "ttft_s": seconds(outcome.ttft_s),
+            "tpot_s": seconds(run.tpot_s),
+            "e2e_s": seconds(outcome.e2e_s),
+            "met_slo": run.met_slo,
+            "queue_s": seconds(outcome.queue_s),
+            "restore_s": seconds(np.where(rejected, np.nan, 0.0)),
+            "prefill_s": seconds(outcome.ttft_s - outcome.queue_s),
+            "hbm_hit_tokens": outcome.hit_tokens,
+            "dram_hit_tokens": zeros,
+            "nvme_hit_tokens": zeros,
+            "preemptions": outcome.preemptions,
+            "migrations": zeros,
+            "cause": words(["", run.case.server.deployment.rejection], rejected),
+        }
+    )
+
+
+def write_requests(runs: Mapping[str, Run], path: str | Path) -> None:
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        for position, (policy, run) in enumerate(runs.items()):
+            options = csv.WriteOptions(include_header=position == 0)
+            csv.write_csv(request_table(policy, run, for_csv=True), file, options)

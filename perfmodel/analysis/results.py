@@ -1,0 +1,83 @@
+"""What every answer has: the setting that it holds for, and a form as strict JSON."""
+
+import math
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from perfmodel.analysis.case import Case, assumptions
+from perfmodel.spec import Deployment, Slo
+
+
+class Result:
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints. A limit or a budget without end is None."""
+        return _plain(self)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True)
+class DeploymentSummary:
+    model: str
+    hardware: str
+    tp: int
+    weights: str
+    kv_dtype: str
+    chunk: int
+    max_batch: int
+    block_size: int
+    kv_tokens: int
+    prefix_caching: bool
+
+    @classmethod
+    def of(cls, deployment: Deployment) -> "DeploymentSummary":
+        named: dict[str, Any] = {
+            "model": deployment.model.name,
+            "hardware": deployment.hardware.name,
+            "kv_tokens": deployment.kv_capacity_tokens,
+        }
+        return cls(**{field.name: getattr(deployment, field.name) for field in fields(cls)} | named)
+
+
+@dataclass(frozen=True)
+class TraceSummary:
+    name: str
+    synthetic: bool
+    requests: int
+    duration_s: float
+    speed: float
+
+
+@dataclass(frozen=True)
+class CaseResult(Result):
+    deployment: DeploymentSummary
+    trace: TraceSummary
+    slos: dict[str, Slo]
+    replicas: int
+    gpus: int
+    offered_load: float | None
+    objective: str
+    assumptions: list[str]
+
+
+def setting_of(case: Case) -> dict[str, Any]:
+    """The fields of a `CaseResult`."""
+    deployment, trace = case.server.deployment, case.trace
+    return {
+        "deployment": DeploymentSummary.of(deployment),
+        "trace": TraceSummary(trace.name, trace.synthetic, len(trace), trace.duration_s, case.speed),
+        "slos": case.slos,
+        "replicas": case.replicas,
+        "gpus": case.replicas * deployment.tp,
+        "offered_load": case.offered_load,
+        "objective": case.server.scenario.objective,
+        "assumptions": assumptions(case),
+    }

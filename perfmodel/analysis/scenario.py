@@ -1,0 +1,144 @@
+"""Every option, validated once, whether it came from a flag, a keyword or a scenario file."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from perfmodel.errors import InputError
+from perfmodel.files import check_format_version, read_toml
+from perfmodel.spec import hardware_names, model_names
+from perfmodel.spec.base import KvDtype, Spec, Weights
+from perfmodel.workload import trace_names
+
+FORMAT_VERSION = 1
+MAX_REPLICAS = 100_000
+MAX_LENGTH = 2**30
+
+_SPELLINGS = {
+    "tensor_parallel_size": "tp",
+    "max_num_batched_tokens": "chunk",
+    "max_num_seqs": "max_batch",
+    "kv_cache_dtype": "kv_dtype",
+    "quantization": "weights",
+    "policies": "policy",
+}
+_NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound"}
+_PRECISIONS = {
+    "auto": "bf16",
+    "bfloat16": "bf16",
+    "fp8_e4m3": "fp8",
+    "fp8_e5m2": "fp8",
+    "modelopt_fp4": "nvfp4",
+}
+_PACES = ("load", "offered_load", "request_rate")
+_LENGTHS = ("input_len", "output_len")
+
+
+def _precision(value: Any) -> Any:
+    return _PRECISIONS.get(value.lower(), value.lower()) if isinstance(value, str) else value
+
+
+Name = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
+
+
+class Scenario(Spec):
+    """None stands for a default that depends on other options. The manual explains each field."""
+
+    model: Name | None = None
+    hardware: Name | None = None
+    tp: PositiveInt | None = None
+    preset: Literal["paper", "vllm"] | None = None
+    weights: Annotated[Weights | None, BeforeValidator(_precision)] = None
+    kv_dtype: Annotated[KvDtype | None, BeforeValidator(_precision)] = None
+    chunk: PositiveInt | None = None
+    max_batch: PositiveInt | None = None
+    block_size: PositiveInt | None = None
+    kv_tokens: PositiveInt | None = None
+    gpu_memory_utilization: PositiveFloat | None = None
+    max_model_len: PositiveInt | None = None
+    prefix_caching: bool | None = None
+    replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
+    timings: Annotated[tuple[Name, ...], Several] = ()
+    fitted: Name | None = None
+    coverage: float | None = Field(default=None, ge=0.5, lt=1)
+
+    trace: Name | None = None
+    hash_block: PositiveInt | None = None
+    input_len: Length | None = None
+    output_len: Length | None = None
+    duration: str | None = None
+    seed: int = Field(default=0, ge=0)
+    load: PositiveFloat | None = None
+    offered_load: PositiveFloat | None = None
+    request_rate: PositiveFloat | None = None
+    slo: Annotated[tuple[str, ...], Several] = ()
+
+    policy: Annotated[tuple[str, ...], Several] = ()
+    router: str | None = None
+    gamma: Literal["model", "request"] = "model"
+    tier2_share: float | None = Field(default=None, ge=0, le=1)
+    exact: bool = False
+    bound: bool = True
+    objective: Literal["requests", "tokens"] = "requests"
+    target: float = Field(default=0.99, gt=0, le=1)
+
+    @property
+    def sets_size_or_load(self) -> bool:
+        return self.replicas is not None or any(getattr(self, key) is not None for key in _PACES)
+
+
+def build_scenario(options: Mapping[str, Any]) -> Scenario:
+    """Options that are not None, over those of the file that `scenario` names."""
+    given = _normalised({key: value for key, value in options.items() if value is not None}, "Options")
+    path = given.pop("scenario", None)
+    stored = _read(Path(path)) if path is not None else {}
+    # An option also displaces the file's other ways to say the same thing.
+    if "trace" in given and any(key in stored for key in _LENGTHS):
+        stored = {key: value for key, value in stored.items() if key not in (*_LENGTHS, "request_rate")}
+    if any(key in given for key in _LENGTHS):
+        stored.pop("trace", None)
+    is_poisson = any(key in given or key in stored for key in _LENGTHS)
+    paces = [key for key in _PACES if not (is_poisson and key == "request_rate")]
+    if any(key in given for key in paces):
+        stored = {key: value for key, value in stored.items() if key not in paces}
+    scenario = Scenario.parse(stored | given)
+    chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
+    if len(chosen) > 1:
+        raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
+    return scenario
+
+
+def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for spelling, value in options.items():
+        key = spelling.replace("-", "_")
+        if key in _NEGATIONS and isinstance(value, bool):
+            key, value = _NEGATIONS[key], not value
+        key = _SPELLINGS.get(key, key)
+        if key in result:
+            raise InputError(f"{source}: {key} is given twice, once as {spelling}.")
+        result[key] = value
+    return result
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = read_toml(path)
+    check_format_version(path, "scenario", document.pop("format_version", 1), FORMAT_VERSION)
+    stored = Scenario.parse(_normalised(document, path), path).model_dump(exclude_unset=True)
+    catalogs = {"model": model_names(), "hardware": hardware_names(), "trace": trace_names(), "fitted": []}
+
+    def located(name: str) -> str:
+        """A relative path counts from the scenario file, where something is there."""
+        beside = path.parent / Path(name).expanduser()
+        return str(beside) if beside.exists() else name
+
+    for key, names in catalogs.items():
+        if key in stored and stored[key].lower() not in names:
+            stored[key] = located(stored[key])
+    stored["timings"] = [located(name) for name in stored.get("timings", ())]
+    return stored

@@ -1,0 +1,137 @@
+"""A scenario's deployment with its fits, which come from a bundle or the cache, or are made on demand."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from perfmodel import progress
+from perfmodel.analysis.scenario import Scenario
+from perfmodel.budget.bundle import Bundle, load_bundle
+from perfmodel.budget.latency_model import LatencyModel
+from perfmodel.budget.train import DEFAULT_COVERAGE, fit_latency_model
+from perfmodel.errors import InputError, PerfmodelWarning, warn
+from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
+from perfmodel.latency import StepModel, fit_step_model, timings_digest
+from perfmodel.spec import Deployment, load_hardware, load_model, model_names
+
+Fit = TypeVar("Fit", StepModel, LatencyModel)
+
+DEFAULT_MODEL, DEFAULT_HARDWARE = "llama-3.1-70b", "gb200"
+
+_PACKAGE = Path(__file__).parents[1]
+_DECIDE_STEP_TIME = {"model", "hardware", "tp", "weights", "kv_dtype"}
+_IGNORED_IN_TRAINING = {"max_model_len", "prefix_caching"}
+
+
+@dataclass(eq=False)
+class Server:
+    scenario: Scenario
+    deployment: Deployment
+    bundle: Bundle | None
+
+    @property
+    def assumptions(self) -> list[str]:
+        return [
+            "Latencies are simulated from measured kernel timings. They leave out host overheads "
+            "(API server, scheduling, kernel launch), so a real server is likely to be slower.",
+            *self.step_model.notes,
+        ]
+
+    @cached_property
+    def step_model(self) -> StepModel:
+        if self.bundle:
+            return self.bundle.step_model
+        timings = [Path(name) for name in self.scenario.timings]
+
+        def fit() -> StepModel:
+            with progress.task("Fitting step times"):
+                return fit_step_model(self.deployment, timings)
+
+        key = [
+            self.deployment.model_dump(include=_DECIDE_STEP_TIME),
+            timings_digest(self.deployment, timings),
+            digest_of(*(_PACKAGE / name for name in ("spec", "tabular", "latency"))),
+        ]
+        return _cached(StepModel, key, fit)
+
+    @cached_property
+    def latency_model(self) -> LatencyModel:
+        trained_for = self.deployment.model_dump(exclude=_IGNORED_IN_TRAINING)
+        coverage = self.scenario.coverage or DEFAULT_COVERAGE
+        if self.bundle:
+            stored = self.bundle.latency_model
+            coverage = self.scenario.coverage or stored.scores.target_coverage
+            same = trained_for == self.bundle.deployment.model_dump(exclude=_IGNORED_IN_TRAINING)
+            if same and coverage == stored.scores.target_coverage:
+                return stored
+            warn(f"{self.scenario.fitted} was trained with other limits, so only its step times are used.")
+        step_model = self.step_model
+
+        def fit() -> LatencyModel:
+            with progress.task("Training the latency estimators") as update:
+                return fit_latency_model(self.deployment, step_model.table, coverage, update)
+
+        sources = digest_of(*(_PACKAGE / name for name in ("spec", "workload", "sim", "budget")))
+        return _cached(LatencyModel, [trained_for, coverage, step_model.to_dict(), sources], fit)
+
+
+def open_server(scenario: Scenario) -> Server:
+    if scenario.fitted is None:
+        return Server(scenario, _deployment(scenario, {}), None)
+    if scenario.timings:
+        raise InputError("--fitted has its step times already, so --timings would go unused. Give one.")
+    bundle = load_bundle(Path(scenario.fitted))
+    deployment = _deployment(scenario, dict(bundle.deployment))
+    for key in sorted(_DECIDE_STEP_TIME):
+        asked, fitted = getattr(deployment, key), getattr(bundle.deployment, key)
+        if asked != fitted:
+            raise InputError(
+                f"{scenario.fitted} was fitted for --{key.replace('_', '-')} "
+                f"{getattr(fitted, 'name', fitted)}, not for this {getattr(asked, 'name', asked)}. "
+                "Leave the option out, or fit again."
+            )
+    return Server(scenario, deployment, bundle)
+
+
+def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
+    """The scenario's options over `fields`, with defaults for the rest."""
+    if scenario.model or "model" not in fields:
+        fields["model"] = load_model(scenario.model or DEFAULT_MODEL)
+    if scenario.hardware or "hardware" not in fields:
+        fields["hardware"] = load_hardware(scenario.hardware or DEFAULT_HARDWARE)
+    model, gpu = fields["model"], fields["hardware"]
+    if scenario.preset == "vllm":
+        fields |= {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch}
+        fields |= {"weights": model.precision, "kv_dtype": "bf16"}
+    is_named = (scenario.model or DEFAULT_MODEL).lower() in model_names()
+    lowest = next(precision for precision in ("nvfp4", "fp8", "bf16") if precision in gpu.flops)
+    fields.setdefault("weights", lowest if is_named else model.precision)
+    options = set(Deployment.model_fields) - {"model", "hardware"}
+    fields |= scenario.model_dump(include=options, exclude_none=True)
+    fields.setdefault("kv_dtype", "bf16" if fields["weights"] == "bf16" else "fp8")
+    return Deployment.parse(fields)
+
+
+def _cached(kind: type[Fit], key: object, make: Callable[[], Fit]) -> Fit:
+    """A fit from the cache, with the warnings that making it gave. A damaged entry is made again."""
+    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+    path = cache_dir() / "fits" / f"{name}.json"
+    try:
+        entry = read_json_object(path)
+        fit, messages = kind.from_dict(entry["fit"]), list(entry["warnings"])
+    except (LookupError, TypeError, ValueError, OverflowError):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", PerfmodelWarning)
+            fit = make()
+        messages = [str(warning.message) for warning in caught if warning.category is PerfmodelWarning]
+        with suppress(InputError):  # An unwritable cache costs only time.
+            write_text(path, json.dumps({"fit": fit.to_dict(), "warnings": messages}))
+    for message in messages:
+        warn(message)
+    return fit

@@ -1,0 +1,85 @@
+"""The public functions, one for each command.
+
+`options` are the command's flags, with underscores for dashes: `tp=8`, `policy=["fcfs", "sjf"]`,
+`slo="2s,100ms"`, `scenario="file.toml"`. Bad input raises `InputError`. Whatever the command would
+warn of is a `PerfmodelWarning`.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from perfmodel import workload
+from perfmodel.analysis.case import open_case, paced_trace
+from perfmodel.analysis.ceiling import Ceiling, find_ceiling
+from perfmodel.analysis.comparison import Comparison, chosen_policies, compare_policies
+from perfmodel.analysis.fitting import FitReport, report_fit
+from perfmodel.analysis.prediction import Prediction, Query, predict_request
+from perfmodel.analysis.scenario import build_scenario
+from perfmodel.analysis.server import open_server
+from perfmodel.budget.bundle import Bundle, save_bundle
+from perfmodel.files import write_text
+from perfmodel.report.model_card import FILE_NAME, model_card
+from perfmodel.sim import POLICIES, ROUTERS
+from perfmodel.spec import hardware_names, model_names
+
+
+def fit(*, out: str | Path | None = None, **options: Any) -> FitReport:
+    """Fit step times, the four regimes and γ. With `out`, write a bundle and its model card there."""
+    server = open_server(build_scenario(options))
+    report = report_fit(server)
+    if out is not None:
+        save_bundle(Bundle(server.deployment, server.step_model, server.latency_model), Path(out))
+        write_text(Path(out) / FILE_NAME, model_card(report))
+    return report
+
+
+def predict(input: int, **options: Any) -> Prediction:
+    """The latencies and the budget of a prompt of `input` tokens.
+
+    Takes also `hbm_hit`, `decodes`, `context` and `request_class`.
+    """
+    asked = {key: options.pop(key, None) for key in Query.model_fields} | {"input": input}
+    query = Query.parse({key: value for key, value in asked.items() if value is not None})
+    return predict_request(open_server(build_scenario(options)), query)
+
+
+def upper_bound(*, overload: bool = False, **options: Any) -> Ceiling:
+    """The most that any scheduler could achieve, and the replica floor.
+
+    With `overload`, and neither size nor load given, the result also covers offered load 1.25.
+    """
+    return find_ceiling(open_case(build_scenario(options)), overload)
+
+
+def compare(*, overload: bool = False, requests_out: str | Path | None = None, **options: Any) -> Comparison:
+    """Simulate each policy, beside the bound. `overload` is as in `upper_bound`."""
+    scenario = build_scenario(options)
+    policies = chosen_policies(scenario)
+    comparison = compare_policies(open_case(scenario), policies, overload)
+    if requests_out is not None:
+        comparison.write_requests(requests_out)
+    return comparison
+
+
+def show_trace(**options: Any) -> dict[str, Any]:
+    """A workload's counts, lengths and ideal hit rate, in all and by class."""
+    scenario = build_scenario(options)
+    return workload.describe_trace(paced_trace(scenario), scenario.block_size or 16)
+
+
+def export_trace(out: str | Path, **options: Any) -> dict[str, Any]:
+    """Write a workload as native CSV, JSON Lines or Parquet, by the suffix of `out`."""
+    trace = paced_trace(build_scenario(options))
+    workload.export_trace(trace, Path(out))
+    return {"out": str(out), "requests": len(trace), "synthetic": trace.synthetic}
+
+
+def catalog() -> dict[str, list[str]]:
+    """The names that the options accept."""
+    return {
+        "models": model_names(),
+        "hardware": hardware_names(),
+        "traces": workload.trace_names(),
+        "policies": list(POLICIES),
+        "routers": list(ROUTERS),
+    }

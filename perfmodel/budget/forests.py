@@ -1,0 +1,72 @@
+"""XGBoost models as the plain arrays that the engine evaluates and that bundles store."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.sim.estimate import FEATURES
+from perfmodel.sim.state import Forest
+
+
+def boost(
+    features: NDArray[np.float32], target: NDArray[np.float64], trees: int, depth: int, **settings: Any
+) -> tuple[Any, Forest]:
+    """Train a booster, and flatten it."""
+    import xgboost
+
+    base = float(np.float32(np.median(target)))
+    # One thread, so that the trees are the same on every machine.
+    settings |= {"max_depth": depth, "base_score": base, "tree_method": "hist", "nthread": 1}
+    booster = xgboost.train(settings, xgboost.DMatrix(features, target, nthread=1), trees)
+    return booster, _flatten(booster, depth, base, float(features[:, 0].max()))
+
+
+def _flatten(booster: Any, depth: int, base: float, largest: float) -> Forest:
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    forks = 2**depth - 1
+    feature = np.zeros((len(trees), forks), np.uint8)
+    threshold = np.zeros((len(trees), forks), np.float32)
+    leaf = np.zeros((len(trees), forks + 1), np.float32)
+    for index, tree in enumerate(trees):
+        source = [0]
+        for fork in range(forks):
+            node = source[fork]
+            if tree["left_children"][node] < 0:
+                source += [node, node]  # An early leaf fills both sides.
+            else:
+                feature[index, fork] = tree["split_indices"][node]
+                threshold[index, fork] = tree["split_conditions"][node]
+                source += [tree["left_children"][node], tree["right_children"][node]]
+        leaf[index] = [tree["split_conditions"][node] for node in source[forks:]]
+    return Forest(feature, threshold, leaf, base, largest)
+
+
+def forest_to_dict(forest: Forest) -> dict[str, Any]:
+    def shortest(values: NDArray[np.float32]) -> Any:
+        return values.astype(str).astype(np.float64).tolist()
+
+    return {
+        "features": list(FEATURES),
+        "feature": forest.feature.tolist(),
+        "threshold": shortest(forest.threshold),
+        "leaf": shortest(forest.leaf),
+        "base": forest.base,
+        "largest": forest.largest,
+    }
+
+
+def forest_from_dict(stored: Mapping[str, Any]) -> Forest:
+    """Features are matched by name, so a forest outlives the addition of new ones."""
+    position = np.array([list(FEATURES).index(name) for name in stored["features"]], np.uint8)
+    feature = position[np.array(stored["feature"], np.uint8)]
+    threshold, leaf = np.array(stored["threshold"], np.float32), np.array(stored["leaf"], np.float32)
+    base, largest = float(stored["base"]), float(stored["largest"])
+    trees, forks = feature.shape
+    if threshold.shape != (trees, forks) or leaf.shape != (trees, forks + 1) or forks & (forks + 1):
+        raise ValueError("its trees are not complete")
+    if not (np.isfinite(threshold).all() and np.isfinite(leaf).all() and np.isfinite(base) and largest > 0):
+        raise ValueError("its trees hold a value that is not finite")
+    return Forest(feature, threshold, leaf, base, largest)

@@ -1,0 +1,149 @@
+"""Trains the four regimes and γ. Training, calibration and scoring each use traces of their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.budget import labels
+from perfmodel.budget.conformal import conformal_quantile
+from perfmodel.budget.forests import boost
+from perfmodel.budget.labels import Executions
+from perfmodel.budget.latency_model import GuardScore, LatencyModel, RegimeScore, Scores
+from perfmodel.latency.table import StepTable
+from perfmodel.sim.estimate import FEATURES, REGIMES
+from perfmodel.sim.layout import NO_ESTIMATORS
+from perfmodel.sim.offline import estimates, features
+from perfmodel.sim.state import Estimators
+from perfmodel.spec import Deployment
+
+Floats = NDArray[np.float64]
+
+DEFAULT_COVERAGE = 0.95
+LENGTH_BIN_PERCENTILES = (50, 75, 90, 95, 99)
+"""Cascade's six bins of input length."""
+
+_TRAINING_SEED, _CALIBRATION_SEED, _HELD_OUT_SEED = 1000, 2000, 0
+_STAGES = 5 + len(REGIMES)
+
+
+def fit_latency_model(
+    deployment: Deployment,
+    table: StepTable,
+    coverage: float = DEFAULT_COVERAGE,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> LatencyModel:
+    done = iter(range(1, _STAGES + 1))
+
+    def staged(result: Any) -> Any:
+        progress(next(done), _STAGES)
+        return result
+
+    training = staged(labels.collect(deployment, table, labels.TRAINING, _TRAINING_SEED))
+    calibration = staged(labels.collect(deployment, table, labels.TRAINING, _CALIBRATION_SEED))
+    held_out = staged(labels.collect(deployment, table, labels.HELD_OUT, _HELD_OUT_SEED))
+    forests: dict[str, Any] = {}
+    for regime in REGIMES:
+        runs = training[regime]
+        _, forest = boost(
+            features(_setting(deployment, regime), table, regime, runs.input_tokens, runs.sightings),
+            np.log(runs.latency_s),
+            trees=100,
+            depth=6,
+            eta=0.25,
+            max_bin=1024,
+            monotone_constraints=tuple(FEATURES.values()),
+        )
+        forests[regime] = staged(forest)
+    fitted = NO_ESTIMATORS._replace(**forests)
+    fitted = staged(
+        _with_gamma(deployment, table, fitted, training["actual"], calibration["actual"], coverage)
+    )
+    return staged(LatencyModel(fitted, _scores(deployment, table, fitted, held_out, coverage)))
+
+
+def _setting(deployment: Deployment, regime: str) -> Deployment:
+    return labels.without_memory_limit(deployment) if regime == "max" else deployment
+
+
+def _unguarded_s(found: NDArray[Any]) -> Floats:
+    """Eq. 3 before γ."""
+    return (found["actual_s"] + np.maximum(found["actual_s"], found["max_s"])) / 2
+
+
+def _length_bins(edges: Floats, input_tokens: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.searchsorted(edges[1:-1], input_tokens, side="right")
+
+
+def _with_gamma(
+    deployment: Deployment,
+    table: StepTable,
+    fitted: Estimators,
+    training: Executions,
+    calibration: Executions,
+    coverage: float,
+) -> Estimators:
+    import xgboost
+
+    def needed(runs: Executions) -> Floats:
+        """The log of the γ at which Eq. 3 would just cover each execution."""
+        found = estimates(deployment, table, fitted, runs.input_tokens, runs.sightings)
+        return np.log(runs.latency_s / _unguarded_s(found))
+
+    def described(runs: Executions) -> NDArray[np.float32]:
+        return features(deployment, table, "actual", runs.input_tokens, runs.sightings)
+
+    quantile = {"objective": "reg:quantileerror", "quantile_alpha": coverage, "min_child_weight": 200}
+    booster, forest = boost(described(training), needed(training), trees=30, depth=4, eta=0.3, **quantile)
+    scores = needed(calibration)
+    errors = scores - booster.predict(xgboost.DMatrix(described(calibration)))
+    lengths = calibration.input_tokens
+    cuts = np.unique(np.percentile(lengths, LENGTH_BIN_PERCENTILES, method="lower"))
+    edges = np.array([0, *cuts[cuts > lengths.min()], lengths.max() + 1], np.float64)
+    bins = _length_bins(edges, lengths)
+    shifts = [conformal_quantile(errors[bins == at], coverage) for at in range(len(edges) - 1)]
+    gamma = max(1.0, float(np.exp(conformal_quantile(scores, coverage))))
+    return fitted._replace(gamma=gamma, log_gamma=forest, gamma_edges=edges, gamma_shifts=np.array(shifts))
+
+
+def _scores(
+    deployment: Deployment,
+    table: StepTable,
+    fitted: Estimators,
+    held_out: dict[str, Executions],
+    coverage: float,
+) -> Scores:
+    found = {
+        regime: estimates(_setting(deployment, regime), table, fitted, runs.input_tokens, runs.sightings)
+        for regime, runs in held_out.items()
+    }
+    runs = held_out["actual"]
+    bins = _length_bins(fitted.gamma_edges, runs.input_tokens)
+
+    def guard_score(gamma: Floats | float) -> GuardScore:
+        spare_s = _unguarded_s(found["actual"]) * gamma - runs.latency_s
+        return GuardScore(
+            coverage=float(np.mean(spare_s >= 0)),
+            coverage_by_length=[np.mean(spare_s[bins == at] >= 0) for at in np.unique(bins)],
+            mean_gamma=float(np.mean(gamma)),
+            wasted_s=np.maximum(spare_s, 0).mean(),
+        )
+
+    return Scores(
+        target_coverage=coverage,
+        regimes={name: _regime_score(found[name][f"{name}_s"], held_out[name].latency_s) for name in REGIMES},
+        per_model=guard_score(fitted.gamma),
+        per_request=guard_score(found["actual"]["request_gamma"]),
+    )
+
+
+def _regime_score(predicted_s: Floats, simulated_s: Floats) -> RegimeScore:
+    error_s = np.abs(predicted_s - simulated_s)
+    varies = np.ptp(predicted_s) > 0 and np.ptp(simulated_s) > 0
+    return RegimeScore(
+        mae_s=error_s.mean(),
+        mape=(error_s / simulated_s).mean(),
+        pearson=np.corrcoef(predicted_s, simulated_s)[0, 1] if varies else 0.0,
+        requests=len(simulated_s),
+    )

@@ -1,0 +1,122 @@
+"""The `perfmodel` command: thin wrappers over the public functions."""
+
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from typing import Annotated, Any
+
+import typer
+
+import perfmodel
+from perfmodel.cli import terminal, views
+from perfmodel.cli.options import COMMON, DEPLOYMENT, GAMMA, JSON, OBJECTIVE, POLICIES, WORKLOAD, own, takes
+
+_SETTINGS = {"help_option_names": ["--help", "-h"]}
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, context_settings=_SETTINGS)
+trace_app = typer.Typer(help="Inspect or export a workload.")
+app.add_typer(trace_app, name="trace")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Latency, scheduling bounds and policy comparisons for LLM serving clusters."""
+    if version:
+        typer.echo(metadata.version("perfmodel"))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+
+
+def _answer(function: Callable[..., Any], view: Callable[[Any], None], options: dict[str, Any]) -> None:
+    as_json = options.pop("as_json")
+    with terminal.working():
+        result = function(**{key: value for key, value in options.items() if value not in (None, [])})
+    if as_json:
+        terminal.print_json(result if isinstance(result, dict) else result.to_dict())
+    else:
+        view(result)
+    terminal.state_assumptions(getattr(result, "assumptions", ()))
+
+
+@app.command()
+@takes(COMMON, DEPLOYMENT, out=own(str, "--out", "DIR", "Write the bundle and its model card here."))
+def fit(**options: Any) -> None:
+    """Fit step times, the four latency regimes and γ, and show their held-out errors."""
+    _answer(perfmodel.fit, views.fit, options)
+
+
+@app.command()
+@takes(
+    COMMON,
+    DEPLOYMENT,
+    WORKLOAD,
+    GAMMA,
+    hbm_hit=own(int, "--hbm-hit", "N", "Prompt tokens cached in HBM."),
+    decodes=own(int, "--decodes", "N", "Requests that are decoding on the replica."),
+    context=own(int, "--context", "N", "Tokens of context of each decode.", "2048"),
+    request_class=own(str, "--class", "NAME", "Whose SLO applies.", "the trace's first class"),
+)
+def predict(input: Annotated[int, typer.Option(metavar="N", help="Prompt tokens.")], **options: Any) -> None:
+    """Predict one request's latencies and its latency budget."""
+    _answer(perfmodel.predict, views.prediction, options | {"input": input})
+
+
+@app.command()
+@takes(
+    COMMON,
+    OBJECTIVE,
+    DEPLOYMENT,
+    WORKLOAD,
+    target=own(float, "--target", "X", "The share that the replica floor is for.", "0.99"),
+)
+def bound(**options: Any) -> None:
+    """Prove the most that any scheduler could achieve, and the fewest replicas it could use."""
+    _answer(perfmodel.upper_bound, views.ceiling, options | {"overload": not options["as_json"]})
+
+
+@app.command()
+@takes(
+    COMMON,
+    OBJECTIVE,
+    POLICIES,
+    DEPLOYMENT,
+    WORKLOAD,
+    requests_out=own(str, "--requests-out", "FILE", "Write a CSV row for each policy and request."),
+    no_bound=own(bool, "--no-bound", None, "Skip the bound."),
+)
+def compare(**options: Any) -> None:
+    """Simulate scheduling policies side by side, each as a share of the bound."""
+    _answer(perfmodel.compare, views.comparison, options | {"overload": not options["as_json"]})
+
+
+@trace_app.command("show")
+@takes(COMMON, WORKLOAD, DEPLOYMENT)
+def show_trace(**options: Any) -> None:
+    """Show a workload's counts, lengths and ideal prefix hit rate."""
+    _answer(perfmodel.show_trace, views.trace, options)
+
+
+@trace_app.command("export")
+@takes(COMMON, WORKLOAD, DEPLOYMENT)
+def export_trace(
+    out: Annotated[str, typer.Option(metavar="FILE", help="A .csv, .jsonl or .parquet file.")], **options: Any
+) -> None:
+    """Write a workload in a native format."""
+    _answer(perfmodel.export_trace, views.exported, options | {"out": out})
+
+
+@app.command("list")
+@takes(JSON)
+def list_names(**options: Any) -> None:
+    """List the models, hardware, traces, policies and routers."""
+    _answer(perfmodel.catalog, views.catalog, options)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="perfmodel")

@@ -1,0 +1,91 @@
+"""The flags, each declared once. A flag that is not given is None, so that a scenario file can set it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+Flags = dict[str, Any]
+
+
+def _panel(title: str | None) -> Callable[..., Any]:
+    def flag(kind: Any, names: str, metavar: str | None, text: str, default: str | bool = False) -> Any:
+        option = typer.Option(
+            *names.split(), metavar=metavar, help=text, show_default=default, rich_help_panel=title
+        )
+        return Annotated[kind | None, option]
+
+    return flag
+
+
+own, _server, _load, _policy = map(_panel, (None, "Deployment", "Workload", "Policies"))
+
+JSON: Flags = {"as_json": own(bool, "--json", None, "Print one JSON object in place of tables.")}
+COMMON: Flags = JSON | {
+    "scenario": own(str, "--scenario", "FILE", "A TOML file of options; flags override it.")
+}
+
+DEPLOYMENT: Flags = {
+    "model": _server(str, "--model", "NAME", "A name, a config.json or a Hugging Face id.", "llama-3.1-70b"),
+    "hardware": _server(str, "--hardware", "NAME", "A name or a TOML file.", "gb200"),
+    "tp": _server(int, "--tp --tensor-parallel-size", "N", "GPUs in a replica.", "4"),
+    "preset": _server(str, "--preset", "NAME", "paper, or vllm for a stock server's settings.", "paper"),
+    "weights": _server(str, "--weights --quantization", "TYPE", "bf16, fp8, nvfp4 or mxfp4."),
+    "kv_dtype": _server(str, "--kv-dtype --kv-cache-dtype", "TYPE", "bf16 or fp8."),
+    "replicas": _server(int, "--replicas", "N", "Copies of the model.", "the fewest with load <= 1"),
+    "chunk": _server(int, "--chunk --max-num-batched-tokens", "N", "Tokens a step, with decodes.", "512"),
+    "max_batch": _server(int, "--max-batch --max-num-seqs", "N", "Requests that run at once.", "128"),
+    "block_size": _server(int, "--block-size", "N", "Tokens in a KV block.", "16"),
+    "kv_tokens": _server(int, "--kv-tokens", "N", "KV capacity of a replica.", "derived from HBM"),
+    "gpu_memory_utilization": _server(float, "--gpu-memory-utilization", "X", "Usable share of HBM.", "0.9"),
+    "max_model_len": _server(int, "--max-model-len", "N", "Reject longer requests, output included."),
+    "no_prefix_caching": _server(bool, "--no-prefix-caching", None, "Compute every prompt in full."),
+    "timings": _server(list[str], "--timings", "PATH", "Your own timing tables. Repeatable."),
+    "fitted": _server(str, "--fitted", "DIR", "A bundle from `fit --out`."),
+    "coverage": _server(float, "--coverage", "X", "The share of executions that γ covers.", "0.95"),
+}
+
+WORKLOAD: Flags = {
+    "trace": _load(str, "--trace", "NAME", "A synthetic trace's name, or a file.", "mixed"),
+    "hash_block": _load(int, "--hash-block", "N", "Tokens for each of a file's hash_ids.", "inferred"),
+    "request_rate": _load(
+        float, "--request-rate", "R", "Requests a second, of the trace or of Poisson traffic."
+    ),
+    "input_len": _load(int, "--input-len", "N", "Prompt tokens of Poisson traffic."),
+    "output_len": _load(int, "--output-len", "N", "Output tokens of Poisson traffic."),
+    "duration": _load(str, "--duration", "TIME", "Only the first part, such as 20m.", "all; Poisson 10m"),
+    "seed": _load(int, "--seed", "N", "For synthetic traffic.", "0"),
+    "load": _load(float, "--load", "X", "Arrivals X times as fast."),
+    "offered_load": _load(float, "--offered-load", "X", "Scale arrivals to this utilisation."),
+    "slo": _load(list[str], "--slo", "LIMITS", "TTFT,TPOT as in 2s,100ms or chatbot=2s,100ms; or paper."),
+}
+
+OBJECTIVE: Flags = {
+    "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests")
+}
+GAMMA: Flags = {"gamma": _policy(str, "--gamma", "KIND", "One γ for the model, or one per request.", "model")}
+POLICIES: Flags = GAMMA | {
+    "policy": _policy(list[str], "--policy", "NAME", "Repeatable.", "fcfs, edf, sjf, cascade"),
+    "router": _policy(str, "--router", "NAME", "prefix-aware or round-robin.", "the policy's own"),
+    "tier2_share": _policy(float, "--tier2-share", "X", "Of each batch, for Cascade's Tier 2.", "0.05"),
+    "exact": _policy(bool, "--exact", None, "Take every step, with no leaps."),
+}
+
+
+def takes(*groups: Flags, **more: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Show typer these flags in place of a command's `**options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        flags = {name: flag for group in (more, *groups) for name, flag in group.items()}
+        named = inspect.signature(command).parameters.values()
+        required = [each.replace(kind=keyword) for each in named if each.name not in (*flags, "options")]
+        optional = [
+            inspect.Parameter(name, keyword, default=None, annotation=flag) for name, flag in flags.items()
+        ]
+        command.__signature__ = inspect.Signature(required + optional)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in required + optional}
+        return command
+
+    return decorate

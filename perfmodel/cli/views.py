@@ -1,0 +1,184 @@
+"""Each result for people: the answer first, then the few figures behind it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from perfmodel.cli.terminal import say, table
+from perfmodel.report import wording
+from perfmodel.report.wording import counted, percent, seconds
+
+if TYPE_CHECKING:
+    from perfmodel.analysis.ceiling import Ceiling
+    from perfmodel.analysis.comparison import Comparison
+    from perfmodel.analysis.fitting import FitReport
+    from perfmodel.analysis.prediction import Prediction
+    from perfmodel.analysis.results import CaseResult
+
+_MOST_CLASSES = 20
+
+
+def _unit(result: CaseResult) -> str:
+    return "output tokens" if result.objective == "tokens" else "requests"
+
+
+def _where(result: CaseResult) -> str:
+    load = (
+        "all requests at once" if result.offered_load is None else f"offered load {result.offered_load:.2f}"
+    )
+    return f"On {counted(result.replicas, 'replica')} ({counted(result.gpus, 'GPU')}), {load}"
+
+
+def _setting(result: CaseResult) -> None:
+    trace = result.trace
+    pace = "" if trace.speed == 1 else f", {trace.speed:.3g}x as fast as recorded"
+    kind = " (synthetic)" if trace.synthetic else ""
+    say(f"  {wording.deployment_line(result.deployment)}")
+    say(f"  {wording.limits_line(result.deployment)}")
+    say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} in {seconds(trace.duration_s)}{pace}")
+
+
+def _class_table(result: CaseResult, comparison: Comparison | None = None) -> None:
+    policies = comparison.policies if comparison else {}
+    rows = [["Class", "TTFT limit", "TPOT limit", *policies]]
+    for name, slo in list(result.slos.items())[:_MOST_CLASSES]:
+        attained = (percent(metrics.classes[name].attainment) for metrics in policies.values())
+        rows.append([name, seconds(slo.ttft_s), seconds(slo.tpot_s), *attained])
+    table(rows)
+    if len(result.slos) > _MOST_CLASSES:
+        say(f"--json has the other {len(result.slos) - _MOST_CLASSES:,} classes.")
+
+
+def comparison(result: Comparison) -> None:
+    _comparison_answer(result)
+    _setting(result)
+    _policy_tables(result)
+    if result.overload:
+        say()
+        _comparison_answer(result.overload)
+        say(f"  The same trace, {result.overload.trace.speed:.3g}x as fast")
+        _policy_tables(result.overload)
+
+
+def _comparison_answer(result: Comparison) -> None:
+    key = "token_attainment" if result.objective == "tokens" else "attainment"
+    shares = {name: getattr(metrics, key) for name, metrics in result.policies.items()}
+    best = max(shares.values())
+    leaders = [name for name, share in shares.items() if percent(share) == percent(best)]
+    who = "every policy" if len(leaders) == len(shares) > 1 else max(shares, key=shares.__getitem__)
+    say(f"{_where(result)}: {who} meets the SLO for {percent(best)} of {_unit(result)}.", "bold")
+    if result.bound_share is not None:
+        say(f"No scheduler can exceed {percent(result.bound_share)}.", "bold")
+
+
+def _policy_tables(result: Comparison) -> None:
+    rows = [
+        ["Policy", "Requests", "Tokens", "Of bound", "Good tok/s", "Jain", "p99 TTFT", "p99 TPOT", "Hits"]
+    ]
+    rows += [
+        [
+            name,
+            percent(metrics.attainment),
+            percent(metrics.token_attainment),
+            percent(metrics.share_of_bound),
+            f"{metrics.goodput_tps:,.0f}",
+            f"{metrics.jain_length:.2f}",
+            seconds(metrics.ttft_s["p99"]),
+            seconds(metrics.tpot_s["p99"]),
+            percent(metrics.prefix_hit_rate),
+        ]
+        for name, metrics in result.policies.items()
+    ]
+    table(rows)
+    _class_table(result, result)
+
+
+def ceiling(result: Ceiling) -> None:
+    _ceiling_answer(result)
+    _setting(result)
+    _class_table(result)
+    if result.overload:
+        say()
+        _ceiling_answer(result.overload)
+        say(f"  The same trace, {result.overload.trace.speed:.3g}x as fast")
+
+
+def _ceiling_answer(result: Ceiling) -> None:
+    unit, target = _unit(result), f"{result.target * 100:g}%"
+    say(f"{_where(result)}: at most {percent(result.share)} of {unit} can meet the SLO.", "bold")
+    if result.floor_replicas is None:
+        say(f"No number of replicas can reach {target}.", "bold")
+    else:
+        floor = counted(result.floor_replicas, "replica")
+        say(
+            f"Reaching {target} takes at least {floor}, with any scheduler; a real one may need more.", "bold"
+        )
+    if result.feasible_alone_share < 1:
+        say(f"  {percent(1 - result.feasible_alone_share)} of {unit} miss even alone, or are rejected.")
+    if not result.binding:
+        say("  Capacity rules out nothing.")
+    for binding in (each for each in result.binding if each.share >= 0.01):
+        say(f"  Bound by {binding.resource} ({binding.share:.0%} of the price){_when(binding.periods_s)}.")
+
+
+def _when(periods_s: tuple[tuple[float, float], ...]) -> str:
+    if not periods_s:
+        return ""
+    span = f"from {periods_s[0][0]:,.0f} s to {periods_s[-1][1]:,.0f} s"
+    total_s = sum(end - start for start, end in periods_s)
+    return (
+        f", {span}" if len(periods_s) == 1 else f", for {total_s:,.0f} s in {len(periods_s)} periods {span}"
+    )
+
+
+def fit(report: FitReport) -> None:
+    kernel = max(score["mape"] for score in report.kernels.values())
+    regime = max(score["mape"] for score in report.regimes.values())
+    say(f"Held-out mean error: kernels at most {percent(kernel)}, regimes at most {percent(regime)}.", "bold")
+    say(f"γ = {report.gamma:.3f} covers {percent(report.gamma_coverage)} of held-out executions.", "bold")
+    say(f"  {wording.deployment_line(report.deployment)}")
+    say(f"  {wording.limits_line(report.deployment)}")
+    say(f"  One decode takes {seconds(report.decode_step_s)}, a full chunk {seconds(report.prefill_step_s)}")
+    for rows in (wording.kernel_rows, wording.regime_rows, wording.gamma_rows):
+        table(rows(report))
+
+
+def prediction(result: Prediction) -> None:
+    budget = f"{seconds(result.budget_s)} (TTFT limit {seconds(result.ttft_limit_s)})"
+    say(f"L_r is {seconds(result.latency_s)} with γ = {result.gamma:.3f}. Latency budget: {budget}.", "bold")
+    say(f"  {wording.deployment_line(result.deployment)}")
+    table(
+        [
+            ["Regime", "Load", "Prefix", "Time to first token, without queueing"],
+            ["zero", "none", "recomputed", seconds(result.zero_s)],
+            ["recompute", "actual", "recomputed", seconds(result.recompute_s)],
+            ["actual", "actual", "reused", seconds(result.actual_s)],
+            ["max", "full batch", "reused", seconds(result.max_s)],
+        ]
+    )
+
+
+def trace(facts: dict[str, Any]) -> None:
+    kind = " (synthetic)" if facts["synthetic"] else ""
+    rate = f", {facts['requests'] / facts['duration_s']:,.3g} a second" if facts["duration_s"] else ""
+    size = f"{counted(facts['requests'], 'request')} in {seconds(facts['duration_s'])}"
+    say(f"{facts['name']}{kind}: {size}{rate}.", "bold")
+    rows = [["Class", "Requests", "Input p50", "p95", "p99", "Output p50", "p95", "p99", "Ideal hits"]]
+    for name, group in [("all", facts), *list(facts["classes"].items())[:_MOST_CLASSES]]:
+        lengths = (
+            group[side][key] for side in ("input_tokens", "output_tokens") for key in ("p50", "p95", "p99")
+        )
+        shown = (f"{length:,.0f}" for length in lengths)
+        rows.append([name, f"{group['requests']:,}", *shown, percent(group["ideal_hit_rate"])])
+    table(rows)
+
+
+def exported(facts: dict[str, Any]) -> None:
+    kind = "synthetic request" if facts["synthetic"] else "request"
+    say(f"Wrote {counted(facts['requests'], kind)} to {facts['out']}.")
+
+
+def catalog(names: dict[str, list[str]]) -> None:
+    for kind, choices in names.items():
+        say(f"{kind.capitalize()}{' (synthetic)' if kind == 'traces' else ''}", "bold")
+        say(f"  {', '.join(choices)}")

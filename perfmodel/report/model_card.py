@@ -1,0 +1,44 @@
+"""The page that goes with a fitted bundle."""
+
+from perfmodel.analysis.fitting import FitReport
+from perfmodel.report import wording
+from perfmodel.report.wording import markdown_table, markdown_text
+
+FILE_NAME = "MODEL_CARD.md"
+
+
+def model_card(report: FitReport) -> str:
+    sources = sorted({f"{score['source']} ({score['libraries']})" for score in report.kernels.values()})
+    limits = "\n".join(f"- {markdown_text(line)}" for line in report.assumptions)
+    return f"""\
+# {markdown_text(wording.deployment_line(report.deployment))}
+
+Step times and latency estimators for one replica: {wording.limits_line(report.deployment)}.
+`perfmodel fit` wrote this folder. Give it to any command as `--fitted DIR`.
+
+## Step time
+
+Boosted fits of measured kernel timings over a roofline, scored on shapes that they did not see.
+Timings: {markdown_text("; ".join(sources))}.
+
+{markdown_table(wording.kernel_rows(report))}
+
+One decode over 1,024 tokens takes {wording.seconds(report.decode_step_s)}, and one full chunk with nothing
+cached takes {wording.seconds(report.prefill_step_s)}.
+
+## Latency estimators
+
+The labels are simulated: synthetic requests run in perfmodel's engine on the step times above. The errors
+are against that engine, on the synthetic `mixed` trace, which was not used in training or calibration.
+They are not errors against a real server.
+
+{markdown_table(wording.regime_rows(report))}
+
+γ is calibrated to cover {wording.percent(report.target_coverage)} of executions.
+
+{markdown_table(wording.gamma_rows(report))}
+
+## Limits
+
+{limits}
+"""

@@ -1,0 +1,91 @@
+"""Numbers and settings in words, for the terminal and for pages alike."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from perfmodel.analysis.fitting import FitReport
+    from perfmodel.analysis.results import DeploymentSummary
+
+Rows = list[list[str]]
+"""A table, its header first."""
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if math.isinf(value):
+        return "no limit"
+    if abs(value) < 0.9995:
+        return f"{value * 1e3:.3g} ms"
+    return f"{value:.3g} s" if abs(value) < 999.5 else f"{value:,.0f} s"
+
+
+def percent(share: float | None) -> str:
+    """Never 100% for less than all, nor 0% for more than none."""
+    if share is None:
+        return "-"
+    if 0.9995 <= share < 1:
+        return ">99.9%"
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def deployment_line(deployment: DeploymentSummary) -> str:
+    return (
+        f"{deployment.model} on {deployment.hardware}, TP{deployment.tp}, {deployment.weights} weights, "
+        f"{deployment.kv_dtype} KV"
+    )
+
+
+def limits_line(deployment: DeploymentSummary) -> str:
+    caching = "" if deployment.prefix_caching else ", no prefix caching"
+    return (
+        f"{deployment.chunk:,} tokens a step, batches of {deployment.max_batch:,}, "
+        f"{deployment.kv_tokens:,} KV tokens a replica{caching}"
+    )
+
+
+def kernel_rows(report: FitReport) -> Rows:
+    return [["Kernel (measured)", "Mean error", "Held-out shapes", "Rows", "Device"]] + [
+        [name, percent(score["mape"]), f"{score['held_out_shapes']:,}", f"{score['rows']:,}", score["device"]]
+        for name, score in report.kernels.items()
+    ]
+
+
+def regime_rows(report: FitReport) -> Rows:
+    return [["Regime (simulated)", "Mean error", "MAE", "Pearson R"]] + [
+        [name, percent(score["mape"]), seconds(score["mae_s"]), f"{score['pearson']:.4f}"]
+        for name, score in report.regimes.items()
+    ]
+
+
+def gamma_rows(report: FitReport) -> Rows:
+    return [["Guardband", "Mean γ", "Coverage", "Worst length bin", "Budget wasted"]] + [
+        [
+            kind,
+            f"{score['mean_gamma']:.3f}",
+            percent(score["coverage"]),
+            percent(min(score["coverage_by_length"])),
+            seconds(score["wasted_s"]),
+        ]
+        for kind, score in (("per model", report.gamma_per_model), ("per request", report.gamma_per_request))
+    ]
+
+
+def markdown_text(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    plain = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;")
+    return re.sub(r"([\\`*\[\]|]|\b_|_\b)", r"\\\1", plain)
+
+
+def markdown_table(rows: Iterable[Sequence[str]]) -> str:
+    header, *body = ([markdown_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
