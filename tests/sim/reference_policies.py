@@ -1,0 +1,126 @@
+"""The routers and the policies, as the reference simulator runs them."""
+
+import math
+from collections import Counter
+
+TIER_1, TIER_2, LATE = range(3)
+
+
+def round_robin(cluster, request):
+    return sum(other.replica >= 0 for other in cluster.requests) % len(cluster.replicas)
+
+
+def prefix_aware(cluster, request):
+    def score(replica):
+        ahead = sum(other.expected for other in replica.waiting + replica.running if other.lane == 0)
+        misses = request.input - replica.memory.hit_tokens(request)
+        return (ahead + misses) * (len(replica.running) + len(replica.queue(0)) + 1)
+
+    return cluster.replicas.index(min(cluster.replicas, key=score))
+
+
+def deadline_s(request):
+    return request.arrival_s + request.ttft_limit_s
+
+
+def rank(request):
+    return request.rank
+
+
+def unfinished(replica):
+    return [request for request in replica.prefills if request.computed < request.context]
+
+
+class Fcfs:
+    def order(self, replica, request):
+        return 0, request.arrival_s
+
+    def batch(self, replica):
+        return next(iter(unfinished(replica) + replica.admissible(0)), None), math.inf
+
+    def victim(self, replica):
+        return replica.running[-1]
+
+
+class Edf(Fcfs):
+    def order(self, replica, request):
+        return 0, deadline_s(request)
+
+    def victim(self, replica):
+        return max(replica.running, key=rank)
+
+
+class Sjf(Edf):
+    def order(self, replica, request):
+        return 0, request.input
+
+
+class CascadeLiteral:
+    def __init__(self, regime_s, gamma):
+        """`regime_s` maps (uncached tokens, decodes) to seconds, and never falls as decodes grow."""
+        self.regime_s, self.gamma = regime_s, gamma
+
+    def has_budget(self, replica, request):
+        return request.ttft_limit_s - request.latency_s > replica.now_s - request.arrival_s
+
+    def order(self, replica, request):
+        if request.generated:
+            return (TIER_1 if request.first_token_s <= deadline_s(request) else LATE), -math.inf
+        tokens, most = request.input - replica.memory.hit_tokens(request), replica.seats - 1
+        actual_s, max_s = self.regime_s(tokens, min(len(replica.decodes), most)), self.regime_s(tokens, most)
+        request.latency_s = (actual_s + max_s) / 2 * self.gamma
+        if self.has_budget(replica, request):
+            return TIER_1, deadline_s(request) - request.latency_s
+        return TIER_2, deadline_s(request)
+
+    def tier_2(self, replica, may_admit):
+        running = sorted((request for request in unfinished(replica) if request.lane != TIER_1), key=rank)
+        waiting = replica.admissible(TIER_2 if replica.queue(TIER_2) else LATE) if may_admit else []
+        return next(iter(running + waiting), None)
+
+    def batch(self, replica):
+        running = [request for request in unfinished(replica) if request.lane == TIER_1]
+        if candidates := running + replica.admissible(TIER_1):
+            return min(candidates, key=rank), math.inf
+        return self.tier_2(replica, may_admit=not replica.queue(TIER_1)), math.inf
+
+    def victim(self, replica):
+        if replica.prefills:
+            return max(replica.prefills, key=rank)
+        return ([request for request in replica.running if request.lane != TIER_1] or replica.running)[-1]
+
+
+class Cascade(CascadeLiteral):
+    def __init__(self, regime_s, gamma, tier2_share):
+        super().__init__(regime_s, gamma)
+        self.share, self.peak_decodes = tier2_share, Counter()
+
+    def batch(self, replica):
+        self.demote(replica)
+        if not replica.chunks:
+            self.promote(replica)
+            seated = sum(request.lane != TIER_1 for request in replica.running)
+            request = self.tier_2(replica, may_admit=seated < self.share * len(replica.running))
+            if request and self.share:
+                replica.events["reserve"] += 1
+                return request, math.ceil(self.share * replica.budget)
+        return super().batch(replica)
+
+    def demote(self, replica):
+        for request in replica.queue(TIER_1):
+            if not request.generated and not self.has_budget(replica, request):
+                request.lane, request.key = TIER_2, deadline_s(request)
+                replica.events["demote"] += 1
+        for request in replica.queue(TIER_2):
+            if deadline_s(request) < replica.now_s:
+                request.lane = LATE
+                replica.events["late"] += 1
+
+    def promote(self, replica):
+        decodes = len(replica.decodes)
+        self.peak_decodes[replica] = max(self.peak_decodes[replica], decodes)
+        if decodes < 0.75 * self.peak_decodes[replica]:
+            self.peak_decodes[replica] = decodes
+            for request in replica.queue(TIER_2):
+                request.lane, request.key = self.order(replica, request)
+                replica.events["promote"] += request.lane == TIER_1

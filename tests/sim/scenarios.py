@@ -1,0 +1,141 @@
+"""Seeded random scenarios, small and short of memory, and the two ways to run one."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from perfmodel.latency.table import StepTable
+from perfmodel.sim import load_policy, simulate
+from perfmodel.sim.estimate import FEATURES
+from perfmodel.sim.layout import NO_ESTIMATORS
+from perfmodel.sim.state import Forest
+from perfmodel.spec import Deployment
+from perfmodel.workload import Trace
+from tests.bound.cases import deployment, make_trace, ragged_table
+from tests.sim import reference, reference_policies
+
+GAMMA = 1.25
+LONG_TOKENS, BUSY_DECODES = 12, 2
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    trace: Trace
+    deployment: Deployment
+    table: StepTable
+    ttft_limit_s: np.ndarray
+    replicas: int = 1
+    router: str = "prefix-aware"
+    clients: int | None = None
+    tier2_share: float = 0.05
+    log_latency: float = 0.0
+    """The log of the seconds that the estimators give a short prompt on a quiet replica."""
+
+    def regime_s(self, tokens, decodes):
+        return math.exp(self.log_latency + (tokens >= LONG_TOKENS) + 1.5 * (decodes >= BUSY_DECODES))
+
+    @property
+    def estimators(self):
+        """`regime_s`, as two trees of one fork each."""
+        forest = Forest(
+            feature=np.array([[list(FEATURES).index(name)] for name in ("tokens", "decodes")], np.uint8),
+            threshold=np.array([[LONG_TOKENS], [BUSY_DECODES]], np.float32),
+            leaf=np.array([[0, 1], [0, 1.5]], np.float32),
+            base=self.log_latency,
+            largest=math.inf,
+        )
+        return NO_ESTIMATORS._replace(actual=forest, max=forest, gamma=GAMMA)
+
+    def run(self, policy, **options):
+        if isinstance(policy, str):
+            policy = load_policy(policy, self.router)
+        return simulate(
+            self.trace,
+            self.deployment,
+            self.table,
+            replace(policy, tuning=policy.tuning._replace(tier2_share=self.tier2_share)),
+            self.replicas,
+            ttft_limit_s=self.ttft_limit_s,
+            estimators=self.estimators,
+            clients=self.clients,
+            **options,
+        )
+
+    def run_reference(self, name):
+        policy = {
+            "fcfs": reference_policies.Fcfs(),
+            "edf": reference_policies.Edf(),
+            "sjf": reference_policies.Sjf(),
+            "cascade": reference_policies.Cascade(self.regime_s, GAMMA, self.tier2_share),
+            "cascade-literal": reference_policies.CascadeLiteral(self.regime_s, GAMMA),
+        }[name]
+        route = getattr(reference_policies, self.router.replace("-", "_"))
+        given = self.trace, self.deployment, self.table, self.ttft_limit_s, self.replicas
+        return reference.Cluster(*given, policy, route, self.clients).run()
+
+
+def plain(trace, table, ttft_limit_s=math.inf, **limits):
+    return Scenario(trace, deployment(**limits), table, np.ones(len(trace)) * ttft_limit_s)
+
+
+def random_prompts(rng, count):
+    """Each repeats, cuts short or continues an earlier one, or is new. One character is one token."""
+    prompts = []
+    while len(prompts) < count:
+        stem = prompts[rng.integers(len(prompts))] if prompts and rng.random() < 0.7 else ""
+        stem = stem[: rng.integers(1, 40)]
+        tail = rng.integers(1, 24) if not stem or rng.random() < 0.7 else 0
+        prompts.append(stem + "".join(rng.choice(list("abcd"), tail)))
+    return prompts
+
+
+@cache
+def scenario(seed, count=30):
+    """Times are exact in binary, so that events really tie and results can be compared bit for bit."""
+    rng = np.random.default_rng(seed)
+    table = ragged_table(rng, [0, 1, 2, 4, 8, 16, 32], [0, 8, 16, 32, 64, 128])
+    step_s, replicas = table.step_s(2, 40, [(4, 8)]), int(rng.integers(1, 4))
+    gaps_s = rng.exponential(step_s * rng.choice([2, 4, 10]) / replicas, count) * (rng.random(count) < 0.8)
+    arrival_s = np.cumsum(gaps_s.round())
+    prompts = random_prompts(rng, count)
+    outputs = np.where(rng.random(count) < 0.25, rng.integers(1, 3, count), rng.integers(3, 25, count))
+    limits = deployment(
+        chunk=int(rng.choice([4, 8, 13, 32])),
+        max_batch=int(rng.choice([1, 3, 6, 16], p=[0.1, 0.2, 0.4, 0.3])),
+        block_size=int(rng.choice([1, 2, 4, 7])),
+        kv_tokens=int(rng.choice([48, 64, 96, 400], p=[0.3, 0.3, 0.3, 0.1])),
+        max_model_len=50 if rng.random() < 0.2 else None,
+        prefix_caching=seed % 4 != 3,
+    )
+    return Scenario(
+        make_trace(arrival_s - arrival_s[0], [len(prompt) for prompt in prompts], outputs, prompts),
+        limits,
+        table,
+        np.ceil(step_s * rng.choice([4, 10, 20, 40, math.inf], count, p=[0.2, 0.25, 0.25, 0.25, 0.05])),
+        replicas,
+        router="round-robin" if seed % 3 == 2 else "prefix-aware",
+        clients=int(rng.integers(1, 12)) if seed % 5 == 4 else None,
+        tier2_share=float(rng.choice([0, 0.05, 0.3])),
+        log_latency=round(4 * math.log(2 * step_s)) / 4,
+    )
+
+
+COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "ttft_s", "e2e_s", "hit_tokens", "preemptions")
+
+
+def rows(outcome):
+    """A row of `COLUMNS` for each request."""
+    return np.column_stack([getattr(outcome, column) for column in COLUMNS])
+
+
+def reference_rows(cluster):
+    def row(request):
+        completed = request.generated == request.output
+        times_s = request.started_s, request.first_token_s, request.finished_s
+        hit_tokens = max(request.input - request.prefilled, 0) if completed else 0
+        waits_s = [time_s - request.arrival_s for time_s in times_s]
+        return completed, request.replica, request.arrival_s, *waits_s, hit_tokens, request.preemptions
+
+    return np.array([row(request) for request in cluster.requests])

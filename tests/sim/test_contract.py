@@ -1,0 +1,155 @@
+"""What must hold for every policy."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+
+from perfmodel.bound import OBJECTIVES, solve_bound
+from perfmodel.sim import POLICIES
+from perfmodel.sim.state import COMPLETED, DECODE, PREFILL, REJECTED, UNSENT, WAITING
+from tests.bound.cases import linear_table
+from tests.sim.scenarios import rows, scenario
+
+pytestmark = pytest.mark.parametrize("policy", POLICIES)
+
+CASES = [scenario(seed) for seed in range(100, 140)]
+
+
+class Watcher:
+    """Checks the engine's state after each event."""
+
+    def __init__(self, deployment):
+        self.deployment, self.now_s, self.was_full = deployment, 0.0, False
+        self.ended = {}
+
+    def __call__(self, sim):
+        assert sim.clock.now_s >= self.now_s
+        self.now_s = sim.clock.now_s
+        self.check_ends(sim)
+        for replica in range(len(sim.replicas)):
+            self.check_capacity(sim, replica)
+
+    def check_ends(self, sim):
+        stage, finished_s = sim.requests["stage"], sim.requests["finished_s"]
+        ended = {r: (stage[r], finished_s[r]) for r in np.flatnonzero(stage >= COMPLETED)}
+        assert ended.items() >= self.ended.items()
+        assert len(ended) == sim.clock.ended
+        assert np.all(stage[sim.clock.sent :] == UNSENT)
+        self.ended = ended
+
+    def check_capacity(self, sim, replica):
+        here, limits = sim.replicas[replica], self.deployment
+        mine = sim.requests[sim.requests["replica"] == replica]
+        prefills, decodes = mine[mine["stage"] == PREFILL], mine[mine["stage"] == DECODE]
+        assert here.waiting == np.sum(mine["stage"] == WAITING)
+        assert here.running == len(prefills) + len(decodes) <= limits.max_batch
+        assert len(decodes) + prefills["chunk"].sum() <= limits.chunk
+        assert 0 <= here.held_blocks <= here.held_blocks + here.cached_blocks <= limits.kv_blocks
+        # A decode holds room for the token of the step under way.
+        tokens = np.append(prefills["target"], here.steps - decodes["origin"] + 1)
+        blocks = np.ceil(tokens / limits.block_size)
+        assert (blocks.max(initial=0) if limits.prefix_caching else blocks.sum()) <= here.held_blocks
+        assert here.held_blocks <= blocks.sum()
+        self.was_full |= here.held_blocks == limits.kv_blocks
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_each_request_ends_once_within_capacity_as_time_moves_forwards(policy, exact):
+    watchers = []
+    for case in CASES[:6] if exact else CASES[6:18]:
+        watchers.append(watcher := Watcher(case.deployment))
+        case.run(policy, exact=exact, watch=watcher, events_per_call=1)
+        too_long = case.trace.input_tokens + case.trace.output_tokens > case.deployment.longest_request
+        stages = [watcher.ended[r][0] for r in range(len(case.trace))]
+        assert stages == np.where(too_long, REJECTED, COMPLETED).tolist()
+    assert any(watcher.was_full for watcher in watchers)
+
+
+def test_leaps_change_nothing(policy):
+    for at, case in enumerate(CASES):
+        np.testing.assert_array_equal(rows(case.run(policy)), rows(case.run(policy, exact=True)), f"{at=}")
+
+
+def test_leaps_change_nothing_when_replicas_in_a_closed_loop_keep_in_step(policy):
+    for case in CASES[:10]:
+        tied = replace(case, table=linear_table(step_s=1), replicas=3, clients=5)
+        np.testing.assert_array_equal(rows(tied.run(policy)), rows(tied.run(policy, exact=True)))
+
+
+def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
+    calls = {False: [], True: []}
+    fluid, exact = (
+        overload.run(policy, exact=exact, watch=seen.append, events_per_call=100)
+        for exact, seen in calls.items()
+    )
+    np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
+    assert len(calls[False]) < len(calls[True]) / 2
+    assert exact.preemptions.any()
+
+
+def test_the_same_input_gives_the_same_bytes(policy, overload):
+    for case in [*CASES[:5], overload]:
+        assert rows(case.run(policy)).tobytes() == rows(case.run(policy, events_per_call=7)).tobytes()
+
+
+def isolated_s(case, input_tokens, output_tokens, hit_tokens):
+    """The prefill in full chunks, and the decodes."""
+    table, chunk = case.table, case.deployment.chunk
+    starts = range(hit_tokens, input_tokens, chunk)
+    prefill_s = sum(table.step_s(chunks=[(min(chunk, input_tokens - start), start)]) for start in starts)
+    contexts = np.arange(input_tokens, input_tokens + output_tokens - 1)
+    return prefill_s, np.sum(table.step_s(1, 0) - table.decode(1, 0) + table.decode(1, contexts))
+
+
+def test_no_request_beats_its_isolated_latency(policy):
+    # Full chunks are the quickest way through a prompt on this table, though not on a ragged one.
+    table, spare_s = linear_table(step_s=2, token_s=0.25, context_s=1 / 64), []
+    for case in (replace(case, table=table) for case in CASES[:8]):
+        outcome, trace = case.run(policy), case.trace
+        for r in np.flatnonzero(outcome.completed):
+            lengths = trace.input_tokens[r], trace.output_tokens[r], outcome.hit_tokens[r]
+            prefill_s, decode_s = isolated_s(case, *lengths)
+            assert outcome.queue_s[r] >= 0
+            assert outcome.e2e_s[r] - outcome.ttft_s[r] >= decode_s
+            spare_s.append(outcome.ttft_s[r] - outcome.queue_s[r] - prefill_s)
+    assert min(spare_s) == 0
+
+
+@cache
+def bound_of(case, tpot_limit_s, objective):
+    limits_s = case.ttft_limit_s, np.full(len(case.trace), tpot_limit_s)
+    return solve_bound(case.trace, case.deployment, case.table, *limits_s, case.replicas, objective)
+
+
+def served_share(case, outcome, tpot_limit_s, objective):
+    outputs = case.trace.output_tokens
+    steady = outcome.e2e_s - outcome.ttft_s <= tpot_limit_s * (outputs - 1)
+    served = (outcome.ttft_s <= case.ttft_limit_s) & steady
+    return np.average(served, weights=outputs if objective == "tokens" else None)
+
+
+@cache
+def crowded(seed):
+    case = scenario(seed)
+    limits_s = np.minimum(case.ttft_limit_s, 10 * case.table.step_s(2, 40, [(4, 8)]))
+    return replace(case, trace=case.trace.sped_up(4), ttft_limit_s=limits_s, clients=None, replicas=1)
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_no_policy_beats_the_bound(policy, objective):
+    binding = 0
+    for case in map(crowded, range(100, 108)):
+        tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
+        bound = bound_of(case, tpot_limit_s, objective)
+        assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share
+        binding += bound.share < bound.feasible_alone_share
+    assert binding >= 4
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_no_policy_beats_the_bound_on_the_fitted_table(policy, objective, overload):
+    bound = bound_of(overload, 0.03, objective)
+    share = served_share(overload, overload.run(policy), 0.03, objective)
+    assert 0 < share <= bound.share < bound.feasible_alone_share
