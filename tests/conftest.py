@@ -1,9 +1,13 @@
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Tests keep their fits and compiled code out of the user's cache.
+os.environ["PERFMODEL_CACHE_DIR"] = str(Path(__file__).resolve().parents[1] / ".pytest_cache" / "perfmodel")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,3 +21,12 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the third-party data in ../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def default_server():
+    """Llama-3.1-70B on GB200, whose fits many tests share."""
+    from perfmodel.analysis.scenario import Scenario
+    from perfmodel.analysis.server import open_server
+
+    return open_server(Scenario())

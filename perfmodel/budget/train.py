@@ -95,7 +95,7 @@ def _with_gamma(
         return features(deployment, table, "actual", runs.input_tokens, runs.sightings)
 
     quantile = {"objective": "reg:quantileerror", "quantile_alpha": coverage, "min_child_weight": 200}
-    booster, forest = boost(described(training), needed(training), trees=30, depth=4, eta=0.3, **quantile)
+    booster, forest = boost(described(training), needed(training), trees=40, depth=5, eta=0.3, **quantile)
     scores = needed(calibration)
     errors = scores - booster.predict(xgboost.DMatrix(described(calibration)))
     lengths = calibration.input_tokens

@@ -18,6 +18,9 @@ FEATURES = {"unshared_s": 1, "shared_s": 1, "tokens": 1, "decodes": 1, "backlog"
 """Each feature, with 1 where the latency may not fall as it grows."""
 FEATURE_COUNT = len(FEATURES)
 
+# Decodes come and go, so behind more steps than this, a prompt may start anywhere in its step.
+_FORESEEABLE_STEPS = 12
+
 
 class Estimate(Record):
     zero_s: float
@@ -83,7 +86,9 @@ def _describe(sim: Cluster, regime: int, input_tokens: int, seen: Sighting) -> N
     last_s = batch_s(sim.times, decodes, context, 1, rest) if rest else 0.0
     # Behind a backlog, a prompt starts in whatever its predecessors leave of a step.
     spanned = backlog % room + tokens
-    shared_steps = (spanned + room - 1) // room
+    shared_steps = float((spanned + room - 1) // room)
+    if backlog > _FORESEEABLE_STEPS * room:
+        spanned, shared_steps = room // 2 + tokens, 1 + (tokens - 1) / room
     features = sim.features
     features[0] = steps * full_s + last_s + attention_s
     features[1] = shared_steps * full_s + attention_s

@@ -1,0 +1,98 @@
+import json
+import math
+
+import pytest
+
+from perfmodel import InputError
+from perfmodel.spec import Deployment, Slo, load_hardware, load_model
+from perfmodel.spec.slo import parse_slo
+
+TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 96}
+
+
+def deployment(model="llama-3.1-70b", **options):
+    return Deployment.parse({"model": load_model(model), "hardware": load_hardware("gb200"), **options})
+
+
+def config(tmp_path, **fields):
+    (tmp_path / "config.json").write_text(json.dumps({**TINY, "vocab_size": 100, **fields}))
+    return load_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["llama-2-7b", "llama-3.1-8b", "llama-3.1-70b", "llama-3.1-405b", "qwen2.5-72b", "qwen3-32b"]
+)
+def test_catalog_matches_the_published_config(shared_data, name):
+    assert load_model(name) == load_model(shared_data / "model_configs" / f"{name}.json")
+
+
+def test_published_config_forms(shared_data):
+    folder = shared_data / "model_configs"
+    assert load_model(folder / "qwen3-32b-fp8.json").precision == "fp8"
+    nested = load_model(folder / "qwen3-vl-32b.json")
+    assert (nested.layers, nested.hidden, nested.head_dim) == (64, 5120, 128)
+    with pytest.raises(InputError, match="MLA"):
+        load_model(folder / "deepseek-v3.json")
+
+
+def test_missing_config_keys_take_the_transformers_defaults(tmp_path):
+    model = config(tmp_path)
+    assert (model.kv_heads, model.head_dim) == (4, 16)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"hidden_size": "big"}, "hidden_size"),
+        ({"num_hidden_layers": None}, "num_hidden_layers"),
+        ({"num_key_value_heads": 3}, "KV heads"),
+        ({"num_experts": 8}, "mixture-of-experts"),
+    ],
+)
+def test_bad_configs_name_the_cause(tmp_path, fields, cause):
+    with pytest.raises(InputError, match=cause):
+        config(tmp_path, **fields)
+
+
+@pytest.mark.parametrize(("name", "billions"), [("llama-2-7b", 6.74), ("llama-3.1-70b", 70.55)])
+def test_weights_match_the_published_parameter_count(name, billions):
+    assert deployment(name).weight_bytes / 2e9 == pytest.approx(billions, rel=1e-3)
+
+
+def test_kv_size_and_its_replication():
+    assert deployment(tp=8).kv_bytes_per_token == 320 * 1024
+    assert deployment(tp=16).kv_bytes_per_token == 640 * 1024
+    assert deployment(kv_dtype="fp8").kv_bytes_per_token == 160 * 1024
+
+
+def test_kv_capacity_is_what_the_weights_leave():
+    spare = 4 * 189_471 * 2**20 * 0.9 - 141.1e9
+    assert 0.98 * spare < deployment().kv_capacity_tokens * 320 * 1024 < spare
+    assert deployment(kv_tokens=810).kv_capacity_tokens == 800
+
+
+def test_a_model_too_big_gets_both_sizes_and_a_tp():
+    with pytest.raises(InputError, match=r"811\.7 GB.*715\.2 GB.*--tp 8"):
+        deployment("llama-3.1-405b")
+    assert deployment("llama-3.1-405b", tp=8).kv_blocks > 0
+
+
+def test_hardware_file(tmp_path):
+    path = tmp_path / "mine.toml"
+    text = "hbm_mib = 1024\nhbm_tb_per_s = 2\nbf16_pflops = 0.5\ninterconnect_gb_per_s = 64\n"
+    path.write_text(text)
+    gpu = load_hardware(path)
+    assert (gpu.name, gpu.hbm_bytes, gpu.flops) == ("mine", 2**30, {"bf16": 5e14})
+    for extra, cause in [("fp8_pflop = 1", "fp8_pflops"), ("format_version = 9", "Upgrade")]:
+        path.write_text(text + extra)
+        with pytest.raises(InputError, match=cause):
+            load_hardware(path)
+
+
+def test_slo_text():
+    assert parse_slo("chatbot=2.6s,100ms") == ("chatbot", Slo(2.6, 0.1))
+    assert parse_slo(",50ms") == (None, Slo(math.inf, 0.05))
+    assert parse_slo("=1+1=1m,") == ("=1+1", Slo(60.0, math.inf))
+    for bad in ("2,100", ",", "0s,1s", "-1s,1s", "1s,1s,1s"):
+        with pytest.raises(InputError):
+            parse_slo(bad)
