@@ -22,7 +22,7 @@ TRAINING = (
 HELD_OUT = (("mixed", 40_000, 1),)
 
 REPLICAS = 2
-LOAD_RANGE = (0.15, 1.1)
+LOAD_RANGE = (0.15, 1.05)
 """Arrivals swing between these shares of the rate that saturates the replicas."""
 LOAD_SWINGS = 4
 BACKGROUND_CONTEXTS = (128, 512, 2048, 8192)
