@@ -1,6 +1,6 @@
 """One replica: a model on its GPUs, with the serving engine's limits."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -11,6 +11,13 @@ from perfmodel.spec.model import ModelShape
 # Assumed: CUDA graphs, communication buffers and allocator slack on each GPU.
 RUNTIME_RESERVE_BYTES = 2**30
 MAX_CHUNK = 2**18
+
+
+class Link(NamedTuple):
+    """One replica's link. Each GPU moves its own shard of the KV, so the GPUs' bandwidths add up."""
+
+    latency_s: float
+    bytes_per_s: float
 
 
 class Deployment(Spec):
@@ -28,6 +35,9 @@ class Deployment(Spec):
     gpu_memory_utilization: float = Field(default=0.9, gt=0, le=1)
     max_model_len: PositiveInt | None = None
     prefix_caching: bool = True
+    dram_bytes: float = Field(default=0.0, ge=0, le=2.0**60)
+    nvme_bytes: float = Field(default=0.0, ge=0, le=2.0**60)
+    """Like `dram_bytes`, one replica's space for offloaded KV."""
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
@@ -44,6 +54,9 @@ class Deployment(Spec):
             raise ValueError(self._too_big())
         if self.kv_blocks < 1:
             raise ValueError(f"--kv-tokens {self.kv_tokens} is less than one block of {self.block_size}")
+        for link in ["host"] * self.offloads + ["nvme"] * (self.nvme_blocks > 0):
+            if link not in self.links:
+                raise ValueError(f"offloading KV needs {link}_gb_per_s in the hardware file of {gpu.name}")
         return self
 
     def _fits(self) -> bool:
@@ -99,11 +112,39 @@ class Deployment(Spec):
         if self.kv_tokens is not None:
             return self.kv_tokens // self.block_size
         spare = self.usable_hbm_bytes - self.weight_bytes - self.activation_bytes
-        return int(spare // (self.kv_bytes_per_token * self.block_size))
+        return int(spare // self.block_bytes)
 
     @property
     def kv_capacity_tokens(self) -> int:
         return self.kv_blocks * self.block_size
+
+    @property
+    def block_bytes(self) -> int:
+        return self.kv_bytes_per_token * self.block_size
+
+    @property
+    def dram_blocks(self) -> int:
+        return int(self.dram_bytes // self.block_bytes) if self.prefix_caching else 0
+
+    @property
+    def nvme_blocks(self) -> int:
+        return int(self.nvme_bytes // self.block_bytes) if self.prefix_caching else 0
+
+    @property
+    def offloads(self) -> bool:
+        """With no deeper tier there is no KV connector either, so no hit on another replica."""
+        return self.dram_blocks + self.nvme_blocks > 0
+
+    @property
+    def links(self) -> dict[str, Link]:
+        """Those that the hardware has of `host` (DRAM to HBM), `nvme` (NVMe to DRAM) and `replica`."""
+        gpu = self.hardware
+        per_gpu = {
+            "host": (gpu.host_latency_us, gpu.host_gb_per_s),
+            "nvme": (gpu.nvme_latency_us, gpu.nvme_gb_per_s),
+            "replica": (gpu.replica_latency_us, gpu.replica_gb_per_s),
+        }
+        return {name: Link(us * 1e-6, rate * 1e9 * self.tp) for name, (us, rate) in per_gpu.items() if rate}
 
     @property
     def longest_request(self) -> int:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from perfmodel.errors import unknown_name
+from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import check_format_version, read_toml
 from perfmodel.spec.base import CATALOG, Spec
 
@@ -25,6 +25,18 @@ class Hardware(Spec):
     """Between the GPUs of one replica, in one direction."""
     vllm_chunk: PositiveInt = 2048
     vllm_max_batch: PositiveInt = 256
+
+    dram_gib: NonNegativeFloat = 0.0
+    nvme_gib: NonNegativeFloat = 0.0
+    """Like `dram_gib`, one GPU's share of the space for offloaded KV."""
+    host_gb_per_s: PositiveFloat | None = None
+    nvme_gb_per_s: PositiveFloat | None = None
+    replica_gb_per_s: PositiveFloat | None = None
+    """Into one GPU from another replica. None keeps each replica's cache to itself."""
+    # Assumed: no measured overhead of one transfer is published for these links.
+    host_latency_us: NonNegativeFloat = 50.0
+    nvme_latency_us: NonNegativeFloat = 200.0
+    replica_latency_us: NonNegativeFloat = 50.0
 
     @property
     def hbm_bytes(self) -> float:
@@ -51,7 +63,7 @@ def hardware_names() -> list[str]:
 
 
 def load_hardware(name: str | Path) -> Hardware:
-    """A GPU from the catalog, or from a TOML file."""
+    """A GPU from the catalog, or from a TOML file, whose `base` may name a catalog GPU to start from."""
     path = Path(name)
     if str(name).lower() in hardware_names():
         path = CATALOG / "hardware" / f"{str(name).lower()}.toml"
@@ -59,4 +71,9 @@ def load_hardware(name: str | Path) -> Hardware:
         raise unknown_name("hardware", str(name), [*hardware_names(), "FILE.toml"])
     fields = read_toml(path)
     check_format_version(path, "hardware", fields.pop("format_version", 1), FORMAT_VERSION)
-    return Hardware.parse({"name": path.stem, **fields}, path)
+    inherited = {}
+    if (base := fields.pop("base", None)) is not None:
+        if base not in hardware_names():
+            raise InputError(f"{path}: {unknown_name('base', str(base), hardware_names())}")
+        inherited = dict(load_hardware(base))
+    return Hardware.parse({"name": path.stem, **inherited, **fields}, path)

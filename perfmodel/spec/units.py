@@ -18,3 +18,14 @@ def parse_seconds(text: str, what: str) -> float:
     if not 0 < seconds < math.inf:
         raise InputError(f"{what}: {text!r} must be more than zero, and finite.")
     return seconds
+
+
+def parse_bytes(text: str, what: str) -> float:
+    """A size such as `512GB` or `2TiB`, or `0`. KB to PB are powers of 1000, and KiB to PiB of 1024."""
+    match = _QUANTITY.fullmatch(text.lower())
+    unit = re.fullmatch(r"([kmgtp])(i?)b?|b", match[2]) if match else None
+    if match and float(match[1]) == 0:
+        return 0.0
+    if not match or not unit:
+        raise InputError(f"{what}: {text!r} is not a size with a unit. Write it like 512GB, 2TiB or 0.")
+    return float(match[1]) * (1024 if unit[2] else 1000) ** ("kmgtp".index(unit[1]) + 1 if unit[1] else 0)
