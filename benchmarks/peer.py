@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,6 +78,7 @@ def main() -> None:
     if not arguments.trace.is_file():
         print(f"Skipped: {arguments.trace} is absent. Give --trace, from github.com/kvcache-ai/Mooncake.")
         return
+    warnings.simplefilter("ignore", perfmodel.PerfmodelWarning)  # They concern accuracy, not speed.
     peer = replay_peer(arguments.aisimulate, arguments.trace)
     runs = [replay_ours(arguments.trace) for _ in range(REPEATS)]
     times_s = [run.wall_s for run in runs]

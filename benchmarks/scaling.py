@@ -3,12 +3,14 @@
 import argparse
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from perfmodel import PerfmodelWarning
 from perfmodel.analysis.case import Case, open_case
 from perfmodel.analysis.ceiling import solve
 from perfmodel.analysis.comparison import run_policy
@@ -62,6 +64,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--duration", default="12m", help="the first part of `mixed` that is repeated")
     duration = parser.parse_args().duration
+    warnings.simplefilter("ignore", PerfmodelWarning)  # They concern accuracy, not speed.
     for load in OFFERED_LOADS:
         short = open_case(build_scenario({"trace": "mixed", "duration": duration, "offered_load": load}))
         long = replace(short, trace=tiled(short.trace, COPIES), work_s=short.work_s * COPIES)
