@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.sim import kv
+from perfmodel.sim import kv, tiers
 from perfmodel.sim.compiled import entry, jit
 from perfmodel.sim.records import Record, Table, by_reference
-from perfmodel.sim.state import Cluster, Forest, Sighting
+from perfmodel.sim.state import HBM, Cluster, Forest, Sighting
 from perfmodel.sim.steptime import batch_s, chunk_s, segment_of
 
 ZERO, RECOMPUTE, ACTUAL, MAX = range(4)
@@ -64,7 +64,29 @@ def sight(sim: Cluster, r: int, seen: Sighting) -> None:
     replica = sim.requests[r].replica
     seen.decodes, seen.context = sim.replicas[replica].decodes, sim.replicas[replica].context
     seen.backlog = sim.lanes[replica, 0].pending
-    seen.hit_tokens = kv.hit_tokens(sim, r, replica)
+    if sim.limits.offloads:
+        tiers.look_up(sim, r)
+        blocks = min(max(sim.requests[r].planned, sim.reach[HBM]), tiers.longest(sim))
+        seen.hit_tokens, seen.transfer_s = blocks * sim.limits.block_size, tiers.transfer_s(sim, r, blocks)
+    else:
+        seen.hit_tokens, seen.transfer_s = kv.hit_tokens(sim, r, replica), 0.0
+
+
+@jit
+def _attention_s(sim: Cluster, room: int, input_tokens: int, cached: int) -> float:
+    steps, rest = divmod(input_tokens - cached, room)
+    middle_s = chunk_s(sim.times, room, cached + max(steps - 1, 0) * room / 2)
+    return steps * middle_s + chunk_s(sim.times, rest, float(input_tokens - rest))
+
+
+@jit
+def unshared_s(sim: Cluster, decodes: int, context: float, input_tokens: int, cached: int) -> float:
+    """A prompt's steps, if the batch stayed as it is and held no other prefill."""
+    room = sim.limits.chunk - decodes
+    steps, rest = divmod(input_tokens - cached, room)
+    last_s = batch_s(sim.times, decodes, context, 1, rest) if rest else 0.0
+    full_s = batch_s(sim.times, decodes, context, 1, room)
+    return steps * full_s + last_s + _attention_s(sim, room, input_tokens, cached)
 
 
 @jit
@@ -79,19 +101,14 @@ def _describe(sim: Cluster, regime: int, input_tokens: int, seen: Sighting) -> N
     context = min(decodes * mean_context, float(sim.limits.kv_blocks * sim.limits.block_size))
     cached = seen.hit_tokens if regime >= ACTUAL else 0
     tokens, room = input_tokens - cached, sim.limits.chunk - decodes
-    full_s = batch_s(sim.times, decodes, context, 1, room)
-    steps, rest = tokens // room, tokens % room
-    attention_s = steps * chunk_s(sim.times, room, cached + max(steps - 1, 0) * room / 2)
-    attention_s += chunk_s(sim.times, rest, float(input_tokens - rest))
-    last_s = batch_s(sim.times, decodes, context, 1, rest) if rest else 0.0
     # Behind a backlog, a prompt starts in whatever its predecessors leave of a step.
     spanned = backlog % room + tokens
     shared_steps = float((spanned + room - 1) // room)
     if backlog > _FORESEEABLE_STEPS * room:
         spanned, shared_steps = room // 2 + tokens, 1 + (tokens - 1) / room
-    features = sim.features
-    features[0] = steps * full_s + last_s + attention_s
-    features[1] = shared_steps * full_s + attention_s
+    features, full_s = sim.features, batch_s(sim.times, decodes, context, 1, room)
+    features[0] = unshared_s(sim, decodes, context, input_tokens, cached)
+    features[1] = shared_steps * full_s + _attention_s(sim, room, input_tokens, cached)
     features[2] = tokens
     features[3] = decodes
     features[4] = backlog
@@ -102,7 +119,8 @@ def _describe(sim: Cluster, regime: int, input_tokens: int, seen: Sighting) -> N
 def regime_s(sim: Cluster, forest: Forest, regime: int, input_tokens: int, seen: Sighting) -> float:
     """One regime's latency. Trees are flat past their data, so there it grows with the prompt's work."""
     _describe(sim, regime, input_tokens, seen)
-    return math.exp(evaluate(forest, sim.features)) * max(1.0, sim.features[0] / forest.largest)
+    prefill_s = math.exp(evaluate(forest, sim.features)) * max(1.0, sim.features[0] / forest.largest)
+    return prefill_s + seen.transfer_s if regime >= ACTUAL else prefill_s
 
 
 @jit
@@ -114,14 +132,16 @@ def _request_gamma(sim: Cluster, input_tokens: int) -> float:
 
 
 @jit
-def latency_s(sim: Cluster, r: int) -> float:
-    """L_r for a waiting request, on its replica as it is now."""
-    input_tokens, seen = int(sim.requests[r].target), sim.sighting
+def refresh(sim: Cluster, r: int) -> None:
+    """Estimate a waiting request's L_r, on its replica as it is now."""
+    request, seen = sim.requests[r], sim.sighting
+    input_tokens = int(request.target)
     sight(sim, r, seen)
     max_s = regime_s(sim, sim.estimators.max, MAX, input_tokens, seen)
     actual_s = regime_s(sim, sim.estimators.actual, ACTUAL, input_tokens, seen)
     gamma = _request_gamma(sim, input_tokens) if sim.tuning.gamma_per_request else sim.estimators.gamma
-    return effective_latency_s(actual_s, max(actual_s, max_s), gamma)
+    request.transfer_s = seen.transfer_s * gamma
+    request.latency_s = effective_latency_s(actual_s, max(actual_s, max_s), gamma) - request.transfer_s
 
 
 @entry

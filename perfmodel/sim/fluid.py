@@ -4,10 +4,9 @@ Within one segment of the decode table, each step outlasts the one before by the
 is applied lazily, up to whichever step is under way when someone next looks at the replica.
 """
 
-from perfmodel.sim import kv, ordered
+from perfmodel.sim import kv, ordered, queues
 from perfmodel.sim.compiled import jit
 from perfmodel.sim.state import Clock, Engine, Replica
-from perfmodel.sim.step import has_prefill_work
 from perfmodel.sim.steptime import segment_of, slope
 
 
@@ -17,7 +16,7 @@ def plan_leap(engine: Engine, replica: int) -> None:
     sim, hidden = engine.sim, engine.hidden
     here, knots = sim.replicas[replica], sim.times.decode_knots
     here.leap = 0
-    if hidden.exact or has_prefill_work(sim, replica):
+    if hidden.exact or queues.has_prefill_work(sim, replica):
         return
     next_end = hidden.finishing_places[ordered.first(hidden.finishing[replica])].key
     within_memory = kv.free_blocks(sim, replica) // here.decodes * sim.limits.block_size

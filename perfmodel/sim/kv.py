@@ -1,12 +1,13 @@
 """Paged KV memory with a prefix cache.
 
 A running request holds the blocks of its whole context from admission on, sharing those of its
-prefix. Released blocks keep their contents until they are reused, oldest first and tail first.
+prefix. Released blocks keep their contents until they are reused, oldest first and tail first. They then
+spill to DRAM, and from there to NVMe, so a replica's three tiers are three parts of one LRU list.
 """
 
 from perfmodel.sim.compiled import jit
 from perfmodel.sim.ordered import NONE
-from perfmodel.sim.state import Cluster, Node
+from perfmodel.sim.state import DRAM, HBM, NVME, TIERS, Cluster, Node
 
 
 @jit
@@ -16,13 +17,19 @@ def blocks_for(sim: Cluster, tokens: int) -> int:
 
 @jit
 def free_blocks(sim: Cluster, replica: int) -> int:
-    return sim.limits.kv_blocks - sim.replicas[replica].held_blocks
+    return sim.limits.kv_blocks - sim.shelves[replica, HBM].held
 
 
 @jit
 def own_node(sim: Cluster, r: int) -> Node:
     """The request's blocks that no other request shares."""
     return sim.nodes[len(sim.nodes) - len(sim.requests) + r]
+
+
+@jit
+def node_at(sim: Cluster, r: int, position: int) -> Node:
+    """The node at a position in `paths`, where one past the request's last stands for its own."""
+    return sim.nodes[sim.paths[position]] if position < sim.path_start[r + 1] else own_node(sim, r)
 
 
 @jit
@@ -51,9 +58,9 @@ def usable_hit(sim: Cluster, r: int, blocks: int) -> int:
 def _cached_from(sim: Cluster, r: int, replica: int, position: int) -> int:
     """Leading blocks in HBM, given that the path is complete up to `position`."""
     for at in range(position, sim.path_start[r + 1] + 1):
-        node = sim.nodes[sim.paths[at]] if at < sim.path_start[r + 1] else own_node(sim, r)
+        node = node_at(sim, r, at)
         c = find_copy(sim, node, replica)
-        blocks = sim.copies[c].blocks if c != NONE else 0
+        blocks = sim.kept[c, HBM] if c != NONE else 0
         if blocks < node.blocks:
             return node.start + blocks
     return 0
@@ -98,9 +105,13 @@ def _use(sim: Cluster, node: Node, replica: int) -> bool:
         node.first_copy = c
     copy = sim.copies[c]
     copy.users += 1
-    if copy.users == 1 and copy.blocks > 0:
+    if copy.users == 1 and _is_listed(sim, c):
+        for tier in range(TIERS):
+            # Blocks below HBM are about to be restored or recomputed, so they leave their tiers.
+            in_hbm = sim.kept[c, tier] if tier == HBM else 0
+            _take(sim, c, tier, sim.kept[c, tier])
+            sim.kept[c, tier] = in_hbm
         _unlink(sim, c)
-        sim.replicas[replica].cached_blocks -= copy.blocks
     return copy.users == 1
 
 
@@ -120,8 +131,8 @@ def fill(sim: Cluster, r: int) -> None:
     blocks = request.computed // sim.limits.block_size
     for at in range(sim.path_start[r] + request.cursor, sim.path_start[r + 1]):
         node = sim.nodes[sim.paths[at]]
-        copy = sim.copies[find_copy(sim, node, request.replica)]
-        copy.blocks = max(copy.blocks, min(blocks - node.start, node.blocks))
+        c = find_copy(sim, node, request.replica)
+        sim.kept[c, HBM] = max(sim.kept[c, HBM], min(blocks - node.start, node.blocks))
         if blocks < node.start + node.blocks:
             break
         request.cursor += 1
@@ -134,13 +145,13 @@ def release(sim: Cluster, r: int, replica: int, held_tokens: int) -> None:
     freed = blocks_for(sim, held_tokens) - own.start
     if sim.limits.prefix_caching:
         c = find_copy(sim, own, replica)
-        sim.copies[c].blocks = max(0, sim.requests[r].computed // sim.limits.block_size - own.start)
+        sim.kept[c, HBM] = max(0, sim.requests[r].computed // sim.limits.block_size - own.start)
         _leave(sim, c)
     for at in range(sim.path_start[r + 1] - 1, sim.path_start[r] - 1, -1):
         node = sim.nodes[sim.paths[at]]
         if _leave(sim, find_copy(sim, node, replica)):
             freed += node.blocks
-    sim.replicas[replica].held_blocks -= freed
+    sim.shelves[replica, HBM].held -= freed
 
 
 @jit
@@ -148,13 +159,11 @@ def _leave(sim: Cluster, c: int) -> bool:
     """Take a user from a copy. True for its last user."""
     copy = sim.copies[c]
     copy.users -= 1
-    if copy.users == 0 and copy.blocks > 0:
+    if copy.users == 0 and sim.kept[c, HBM] > 0:
         here = sim.replicas[copy.replica]
-        here.cached_blocks += copy.blocks
+        _shelve(sim, c, HBM, sim.kept[c, HBM])
         copy.older, copy.newer = here.newest_copy, NONE
-        if here.newest_copy == NONE:
-            here.oldest_copy = c
-        else:
+        if here.newest_copy != NONE:
             sim.copies[here.newest_copy].newer = c
         here.newest_copy = c
     return copy.users == 0
@@ -163,28 +172,59 @@ def _leave(sim: Cluster, c: int) -> bool:
 @jit
 def allocate(sim: Cluster, replica: int, blocks: int) -> None:
     """Take free blocks: empty ones first, then the least recently used."""
-    here = sim.replicas[replica]
-    here.held_blocks += blocks
-    excess = here.held_blocks + here.cached_blocks - sim.limits.kv_blocks
-    while excess > 0:
-        oldest = sim.copies[here.oldest_copy]
-        evicted = min(excess, oldest.blocks)
-        oldest.blocks -= evicted
-        here.cached_blocks -= evicted
-        excess -= evicted
-        if oldest.blocks == 0:
-            _unlink(sim, here.oldest_copy)
+    sim.shelves[replica, HBM].held += blocks
+    make_room(sim, replica, HBM)
+
+
+@jit
+def make_room(sim: Cluster, replica: int, top: int) -> None:
+    """Spill whatever no longer fits in a tier, and so on down."""
+    for tier in range(top, TIERS):
+        shelf = sim.shelves[replica, tier]
+        excess = shelf.held + shelf.cached - shelf.capacity
+        if excess <= 0:
+            return
+        while excess > 0:
+            c = shelf.oldest_copy
+            spilled = min(excess, sim.kept[c, tier])
+            excess -= spilled
+            _take(sim, c, tier, spilled)
+            if sim.limits.offloads and tier + 1 < TIERS:
+                sim.kept[c, tier + 1] += spilled
+                _shelve(sim, c, tier + 1, spilled)
+            elif not _is_listed(sim, c):
+                _unlink(sim, c)
+
+
+@jit
+def _is_listed(sim: Cluster, c: int) -> bool:
+    """Whether an idle copy has blocks, and so a place in the LRU list."""
+    return sim.kept[c, HBM] + sim.kept[c, DRAM] + sim.kept[c, NVME] > 0
+
+
+@jit
+def _shelve(sim: Cluster, c: int, tier: int, blocks: int) -> None:
+    shelf = sim.shelves[sim.copies[c].replica, tier]
+    shelf.cached += blocks
+    if shelf.oldest_copy == NONE:
+        shelf.oldest_copy = c
+
+
+@jit
+def _take(sim: Cluster, c: int, tier: int, blocks: int) -> None:
+    shelf, newer = sim.shelves[sim.copies[c].replica, tier], sim.copies[c].newer
+    shelf.cached -= blocks
+    sim.kept[c, tier] -= blocks
+    if shelf.oldest_copy == c and sim.kept[c, tier] == 0:
+        shelf.oldest_copy = newer if shelf.cached else NONE
 
 
 @jit
 def _unlink(sim: Cluster, c: int) -> None:
     copy = sim.copies[c]
-    here = sim.replicas[copy.replica]
-    if copy.older == NONE:
-        here.oldest_copy = copy.newer
-    else:
+    if copy.older != NONE:
         sim.copies[copy.older].newer = copy.newer
     if copy.newer == NONE:
-        here.newest_copy = copy.older
+        sim.replicas[copy.replica].newest_copy = copy.older
     else:
         sim.copies[copy.newer].older = copy.older

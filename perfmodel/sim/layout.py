@@ -9,6 +9,9 @@ from perfmodel.sim.ordered import NONE, Line, Place
 from perfmodel.sim.records import new_table
 from perfmodel.sim.state import (
     LANES,
+    LINKS,
+    STRETCHES,
+    TIERS,
     Clock,
     Cluster,
     Copy,
@@ -17,13 +20,17 @@ from perfmodel.sim.state import (
     Hidden,
     Lane,
     Limits,
+    Link,
     Node,
     Replica,
     Request,
+    Shelf,
     Sighting,
+    Transfer,
     Tuning,
 )
 from perfmodel.sim.steptime import tabulate
+from perfmodel.sim.tiers import HOPS
 from perfmodel.spec import Deployment
 from perfmodel.workload import PrefixTree, Trace, compact_prefixes
 
@@ -49,7 +56,13 @@ def idle_cluster(
         kv_blocks=deployment.kv_blocks,
         longest_request=min(deployment.longest_request, MOST_TOKENS),
         prefix_caching=deployment.prefix_caching,
+        block_bytes=float(deployment.block_bytes),
+        offloads=deployment.offloads,
+        shares_cache=deployment.offloads and "replica" in deployment.links,
     )
+    capacity = [deployment.kv_blocks, deployment.dram_blocks, deployment.nvme_blocks]
+    # No transfer takes a link that the hardware lacks.
+    latency_s, bytes_per_s = np.array([deployment.links.get(name, (0.0, 1.0)) for name in LINKS] * replicas).T
     return Cluster(
         clock=new_table(Clock, 1)[0],
         limits=limits,
@@ -59,7 +72,7 @@ def idle_cluster(
         features=np.zeros(FEATURE_COUNT, np.float32),
         sighting=new_table(Sighting, 1)[0],
         requests=new_table(Request, 0),
-        replicas=new_table(Replica, replicas, last_admitted=NONE, oldest_copy=NONE, newest_copy=NONE),
+        replicas=new_table(Replica, replicas, last_admitted=NONE, newest_copy=NONE),
         lanes=new_table(Lane, (replicas, LANES)),
         queues=new_table(Line, (replicas, LANES)),
         queue_places=new_table(Place, 0),
@@ -68,6 +81,11 @@ def idle_cluster(
         paths=np.zeros(0, np.int32),
         nodes=new_table(Node, 0),
         copies=new_table(Copy, 0),
+        kept=np.zeros((0, TIERS), np.int32),
+        shelves=new_table(Shelf, (replicas, TIERS), capacity=capacity, oldest_copy=NONE),
+        links=new_table(Link, len(latency_s), latency_s=latency_s, bytes_per_s=bytes_per_s),
+        flows=new_table(Line, len(latency_s)),
+        reach=np.zeros(STRETCHES, np.int64),
     )
 
 
@@ -102,6 +120,7 @@ def with_requests(
         nodes=new_table(Node, len(start), start=start, blocks=blocks, first_copy=NONE),
         # A request makes at most one copy of each node on its path, and one of its own.
         copies=new_table(Copy, len(paths) + count),
+        kept=np.zeros((len(paths) + count, TIERS), np.int32),
     )
 
 
@@ -123,15 +142,21 @@ def _paths(tree: PrefixTree) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     return path_start, paths
 
 
-def hidden_tables(cluster: Cluster, trace: Trace, exact: bool, record_sightings: bool) -> Hidden:
-    replicas = len(cluster.replicas)
+def hidden_tables(
+    cluster: Cluster, trace: Trace, exact: bool, prefetch: bool, record_sightings: bool
+) -> Hidden:
+    replicas, transfers = len(cluster.replicas), len(trace) if cluster.limits.offloads else 0
     return Hidden(
         exact=exact,
+        prefetch=prefetch,
         output_tokens=np.array(trace.output_tokens, dtype=np.int64),
         finishing=new_table(Line, replicas),
         finishing_places=new_table(Place, len(trace)),
         phases=np.zeros((replicas, cluster.limits.block_size), np.int32),
         timers=new_table(Line, 1)[0],
-        timer_places=new_table(Place, replicas),
+        timer_places=new_table(Place, replicas + len(cluster.links) + transfers),
+        transfers=new_table(Transfer, transfers),
+        hop_blocks=np.zeros((transfers, HOPS), np.int32),
+        flow_places=new_table(Place, transfers),
         sightings=new_table(Sighting, len(trace) if record_sightings else 0),
     )

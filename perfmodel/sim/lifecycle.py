@@ -1,18 +1,27 @@
-"""A request's moves between stages: waiting, prefill, decode and completed."""
+"""A request's moves between stages: prefetch, waiting, restore, prefill, decode and completed."""
 
-from perfmodel.sim import kv, ordered, queues
+from perfmodel.sim import kv, links, ordered, queues, restoring, tiers
 from perfmodel.sim.compiled import jit
 from perfmodel.sim.ordered import NONE
-from perfmodel.sim.state import DECODE, LANES, PREFILL, WAITING, Cluster, Engine
+from perfmodel.sim.state import DECODE, LANES, PREFETCH, PREFILL, RESTORE, WAITING, Cluster, Engine
 
 
 @jit
 def wait(engine: Engine, r: int) -> None:
-    """Queue a request on its replica, where the policy says."""
+    """Queue a request on its replica, after a prefetch if the policy wants one."""
+    if restoring.plan(engine, r) and engine.hidden.prefetch and restoring.prefetch(engine, r):
+        engine.sim.requests[r].stage = PREFETCH
+    else:
+        _queue(engine, r)
+
+
+@jit
+def _queue(engine: Engine, r: int) -> None:
     sim = engine.sim
     request = sim.requests[r]
     request.stage = WAITING
-    request.pending = request.target - kv.hit_tokens(sim, r, request.replica)
+    reused = max(kv.hit_tokens(sim, r, request.replica), request.planned * sim.limits.block_size)
+    request.pending = request.target - reused
     lane, key = engine.order(sim, r)
     if not 0 <= lane < LANES or key != key:
         raise ValueError("its order part returned a lane that does not exist, or a key that is NaN")
@@ -20,25 +29,56 @@ def wait(engine: Engine, r: int) -> None:
 
 
 @jit
-def admit(sim: Cluster, r: int) -> bool:
-    """Start a waiting request's prefill, if all of its context fits."""
+def admit(engine: Engine, r: int) -> bool:
+    """Give a waiting request a seat and its blocks, if all of its context fits."""
+    sim = engine.sim
     request = sim.requests[r]
-    replica = request.replica
     # A resumed request must also have room for its next token, or it would be evicted at once.
-    if not kv.can_hold(sim, r, replica, request.target + (request.generated > 0)):
+    if not kv.can_hold(sim, r, request.replica, request.target + (request.generated > 0)):
         return False
+    needs_transfer = restoring.plan(engine, r)
     queues.dequeue(sim, r)
     request.pending = 0
-    request.computed = kv.hit_tokens(sim, r, replica)
-    kv.hold(sim, r, replica, request.target)
-    if request.preemptions == 0:
-        request.started_s = sim.clock.now_s
-    request.stage = PREFILL
-    here = sim.replicas[replica]
-    sim.prefills[replica, here.prefills] = r
-    here.prefills += 1
+    request.computed = kv.hit_tokens(sim, r, request.replica)
+    kv.hold(sim, r, request.replica, request.target)
     _take_seat(sim, r)
+    waited_s = max(sim.clock.now_s - request.arrival_s - request.restore_s, 0.0)
+    if request.preemptions == 0:
+        request.queue_s = waited_s
+    elif request.generated == 0:
+        request.lost_s = waited_s - request.queue_s
+    if needs_transfer:
+        request.stage = RESTORE
+        queues.set_pending(sim, r, request.target - request.planned * sim.limits.block_size)
+        restoring.restore(engine, r)
+    else:
+        _join_prefills(sim, r)
     return True
+
+
+@jit
+def receive(engine: Engine, r: int) -> None:
+    """A request's transfer has arrived: in DRAM after a prefetch, in HBM after a restore."""
+    sim = engine.sim
+    request = sim.requests[r]
+    restoring.count_time(engine, r)
+    if request.stage == PREFETCH:
+        _queue(engine, r)
+    else:
+        request.computed = request.planned * sim.limits.block_size
+        kv.fill(sim, r)
+        _join_prefills(sim, r)
+
+
+@jit
+def _join_prefills(sim: Cluster, r: int) -> None:
+    request = sim.requests[r]
+    here = sim.replicas[request.replica]
+    request.stage = PREFILL
+    sim.prefills[request.replica, here.prefills] = r
+    here.prefills += 1
+    if request.staged:
+        tiers.stage(sim, r, 0)
 
 
 @jit
@@ -112,6 +152,9 @@ def leave_decodes(engine: Engine, r: int) -> None:
 def preempt(engine: Engine, r: int) -> None:
     """Evict a running request. It keeps its generated tokens, and must rebuild its KV."""
     sim = engine.sim
+    if sim.requests[r].stage == RESTORE:
+        links.cancel(engine, r)
+        restoring.count_time(engine, r)
     if sim.requests[r].stage == DECODE:
         leave_decodes(engine, r)
     else:

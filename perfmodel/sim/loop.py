@@ -1,20 +1,27 @@
-"""The event loop. At one instant, arrivals go first, then replicas in order."""
+"""The event loop. At one instant, arrivals go first, then replicas in order, then transfers."""
 
 import math
 
-from perfmodel.sim import estimate, fluid, lifecycle, ordered, step
+from perfmodel.sim import estimate, fluid, lifecycle, links, ordered, queues, restoring, step
 from perfmodel.sim.compiled import entry, jit
 from perfmodel.sim.ordered import NONE
 from perfmodel.sim.records import by_reference
-from perfmodel.sim.state import REJECTED, Batch, Clock, Cluster, Engine, Hidden, Order, Route, Victim
+from perfmodel.sim.state import REJECTED, Batch, Clock, Cluster, Engine, Hidden, Order, Restore, Route, Victim
 
 
 @entry
 def advance(
-    cluster: Cluster, hidden: Hidden, route: Route, order: Order, batch: Batch, victim: Victim, events: int
+    cluster: Cluster,
+    hidden: Hidden,
+    route: Route,
+    order: Order,
+    batch: Batch,
+    restore: Restore,
+    victim: Victim,
+    events: int,
 ) -> bool:
     """Handle at most `events` events. False once none is left."""
-    engine = by_reference(Engine(cluster, hidden, route, order, batch, victim))
+    engine = by_reference(Engine(cluster, hidden, route, order, batch, restore, victim))
     sim, clock = engine.sim, cluster.clock
     for _ in range(events):
         timer = ordered.first(hidden.timers)
@@ -28,7 +35,12 @@ def advance(
             _set_time(clock, timer_s)
             clock.turned = max(clock.turned, timer)
             ordered.remove(hidden.timer_places, hidden.timers, timer)
-            _turn(engine, timer)
+            if timer < len(sim.replicas):
+                _turn(engine, timer)
+            elif timer < links.request_timer(engine, 0):
+                _deliver(engine, timer - links.link_timer(engine, 0))
+            else:
+                links.join(engine, timer - links.request_timer(engine, 0))
         else:
             return False
     return True
@@ -54,9 +66,19 @@ def _arrive(engine: Engine, r: int) -> None:
     request.replica = replica
     sim.clock.routed += 1
     if len(engine.hidden.sightings):
+        restoring.plan(engine, r)
         estimate.sight(sim, r, engine.hidden.sightings[r])
     lifecycle.wait(engine, r)
     _rouse(engine, replica)
+
+
+@jit
+def _deliver(engine: Engine, link: int) -> None:
+    r = links.deliver(engine, link)
+    if not links.take_next_hop(engine, r):
+        fluid.catch_up(engine)
+        lifecycle.receive(engine, r)
+        _rouse(engine, engine.sim.requests[r].replica)
 
 
 @jit
@@ -67,7 +89,7 @@ def _rouse(engine: Engine, replica: int) -> None:
     if not here.awake:
         here.awake = True
         ordered.insert(hidden.timer_places, hidden.timers, replica, sim.clock.now_s)
-    elif here.leap > 0 and step.has_prefill_work(sim, replica):
+    elif here.leap > 0 and queues.has_prefill_work(sim, replica):
         here.leap = 0
         ordered.remove(hidden.timer_places, hidden.timers, replica)
         ordered.insert(hidden.timer_places, hidden.timers, replica, here.step_end_s)
@@ -81,6 +103,8 @@ def _turn(engine: Engine, replica: int) -> None:
         fluid.flow(engine, replica, here.leap)
     if here.stepping:
         step.finish_step(engine, replica)
+    if here.waiting and engine.sim.limits.offloads:
+        fluid.catch_up(engine)  # The policy may look at other replicas' caches.
     here.awake = here.stepping = step.begin_step(engine, replica)
     if here.stepping:
         fluid.plan_leap(engine, replica)

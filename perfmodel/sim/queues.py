@@ -27,6 +27,12 @@ def admissible(sim: Cluster, replica: int, lane: int) -> int:
 
 
 @jit
+def has_prefill_work(sim: Cluster, replica: int) -> bool:
+    here = sim.replicas[replica]
+    return here.prefills > 0 or (here.waiting > 0 and here.running < sim.limits.seats)
+
+
+@jit
 def key_of(sim: Cluster, r: int) -> float:
     """The key under which a request waits, or last waited."""
     return sim.queue_places[r].key

@@ -26,6 +26,8 @@ from perfmodel.workload import Trace
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int32]
 
+_PARTS = ("route", "order", "batch", "restore", "victim")
+
 EVENTS_PER_CALL = 100_000
 """The engine returns to Python this often, which lets a progress bar move and Ctrl-C act."""
 
@@ -38,10 +40,17 @@ class Outcome:
     replica: Counts
     arrival_s: Floats
     queue_s: Floats
+    restore_s: Floats
+    lost_s: Floats
+    """The part of TTFT, outside queue and restore, that went to preemptions."""
     ttft_s: Floats
     e2e_s: Floats
     hit_tokens: Counts
     """Prompt tokens that it did not compute, net of those that a preemption made it compute twice."""
+    dram_hit_tokens: Counts
+    nvme_hit_tokens: Counts
+    """Like `dram_hit_tokens`, a part of `hit_tokens`, on any replica. The rest lay in HBM."""
+    remote_hit_tokens: Counts
     preemptions: Counts
     sightings: NDArray[Any]
     engine_s: float
@@ -70,7 +79,7 @@ def simulate(
     cluster = layout.idle_cluster(deployment, table, estimators or layout.NO_ESTIMATORS, replicas)
     cluster = layout.with_requests(cluster, trace, np.asarray(ttft_limit_s), np.asarray(tpot_limit_s))
     cluster = cluster._replace(tuning=policy.tuning)
-    hidden = layout.hidden_tables(cluster, trace, exact, record_sightings)
+    hidden = layout.hidden_tables(cluster, trace, exact, policy.prefetch, record_sightings)
     requests: Any = cluster.requests
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
@@ -83,7 +92,9 @@ def simulate(
             watch(cluster)
     if cluster.clock.ended < len(trace):
         raise InputError(f"Policy {policy.name} failed: it left requests waiting on an idle replica.")
-    return _outcome(requests, hidden, time.perf_counter() - compiled + laid_out - started)
+    return _outcome(
+        requests, hidden, deployment.block_size, time.perf_counter() - compiled + laid_out - started
+    )
 
 
 def _blaming(policy: Policy, where: str, function: Callable[[Any], bool], argument: Any) -> bool:
@@ -100,7 +111,7 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
     The parts are given explicit function types. One compiled loop then serves every policy, and is
     found in the cache.
     """
-    parts = (policy.route, policy.order, policy.batch, policy.victim)
+    parts = [getattr(policy, name) for name in _PARTS]
     if not JIT_ENABLED:
         return partial(advance, cluster, hidden, *parts)
     types = numba.types
@@ -110,11 +121,12 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
         types.Tuple((types.int64, types.float64)),
         types.UniTuple(types.int64, 2),
         types.int64,
+        types.int64,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaExperimentalFeatureWarning)
         part_types = [types.FunctionType(value(Reference(cluster_type), types.int64)) for value in returns]
-        for name, part, kind in zip(("route", "order", "batch", "victim"), parts, part_types, strict=True):
+        for name, part, kind in zip(_PARTS, parts, part_types, strict=True):
             if not hasattr(part, "compile"):
                 raise InputError(f"Policy {policy.name} failed: its {name} part must be marked @entry.")
             _blaming(policy, f"its {name} part does not compile: ", part.compile, kind.signature)
@@ -124,20 +136,36 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
     return run
 
 
-def _outcome(requests: NDArray[Any], hidden: Hidden, engine_s: float) -> Outcome:
+def _outcome(requests: NDArray[Any], hidden: Hidden, block_size: int, engine_s: float) -> Outcome:
     completed = requests["stage"] == COMPLETED
 
     def since_arrival(field: str) -> Floats:
         return np.where(completed, requests[field] - requests["arrival_s"], np.nan)
 
+    def spent(field: str) -> Floats:
+        return np.where(completed, requests[field], np.nan)
+
+    hit_tokens = np.where(completed, requests["input_tokens"] - requests["prefilled"], 0)
+
+    def among(field: str, tokens: Counts) -> Counts:
+        """A restore that a preemption undid is no hit."""
+        return np.minimum(requests[field].astype(np.int64) * block_size, tokens).astype(np.int32)
+
+    offloaded_tokens = among("offloaded_blocks", hit_tokens)
+    nvme_tokens = among("nvme_blocks", offloaded_tokens)
     return Outcome(
         completed=completed,
         replica=requests["replica"].copy(),
         arrival_s=requests["arrival_s"].copy(),
-        queue_s=since_arrival("started_s"),
+        queue_s=spent("queue_s"),
+        restore_s=spent("restore_s"),
+        lost_s=spent("lost_s"),
         ttft_s=since_arrival("first_token_s"),
         e2e_s=since_arrival("finished_s"),
-        hit_tokens=np.where(completed, requests["input_tokens"] - requests["prefilled"], 0),
+        hit_tokens=hit_tokens,
+        dram_hit_tokens=offloaded_tokens - nvme_tokens,
+        nvme_hit_tokens=nvme_tokens,
+        remote_hit_tokens=among("remote_blocks", hit_tokens),
         preemptions=requests["preemptions"].copy(),
         sightings=np.asarray(hidden.sightings),
         engine_s=engine_s,

@@ -10,7 +10,13 @@ from perfmodel.sim.ordered import Line, Place
 from perfmodel.sim.records import Long, Record, Table
 
 # A request's stages.
-UNSENT, WAITING, PREFILL, DECODE, COMPLETED, REJECTED = range(6)
+UNSENT, PREFETCH, WAITING, RESTORE, PREFILL, DECODE, COMPLETED, REJECTED = range(8)
+
+HBM, DRAM, NVME = range(3)
+TIERS = 3
+STRETCHES = 2 * TIERS
+LINKS = ("host", "nvme", "replica")
+"""Each replica's links, in their order in `Cluster.links`."""
 
 LANES = 3
 """Each replica has this many waiting queues. Most policies use lane 0 alone."""
@@ -20,12 +26,18 @@ class Request(Record):
     arrival_s: float
     ttft_limit_s: float
     tpot_limit_s: float
-    started_s: float
-    """When it was first admitted."""
+    queue_s: float
+    """Its wait in the queue for its first admission."""
+    restore_s: float
+    """Its wait for transfers, before its first token."""
+    lost_s: float
+    """What preemptions cost it before its first token."""
     first_token_s: float
     finished_s: float
     latency_s: float
-    """L_r, where the policy estimates it."""
+    """L_r without any transfer, where the policy estimates it."""
+    transfer_s: float
+    """What the planned transfer adds to L_r."""
     origin: Long
     """While it decodes, its context is the replica's `steps` minus this."""
     input_tokens: int
@@ -52,6 +64,16 @@ class Request(Record):
     """Its neighbours among the running requests, in order of admission."""
     cursor: int
     """The first node on its path that may still lack blocks."""
+    planned: int
+    """The leading blocks that it is to have in HBM before its prefill starts."""
+    staged: int
+    """The leading blocks of which DRAM holds a pinned copy for it."""
+    source: int
+    """The other replica that it reads from."""
+    offloaded_blocks: int
+    nvme_blocks: int
+    remote_blocks: int
+    """Restored before its first token: from DRAM or NVMe, from NVMe, and from another replica."""
 
 
 class Replica(Record):
@@ -65,10 +87,6 @@ class Replica(Record):
     """Finished steps."""
     context: Long
     """KV tokens of all decodes."""
-    held_blocks: Long
-    """In use by running requests."""
-    cached_blocks: Long
-    """Free, but still holding a prefix."""
     leap: Long
     """Steps that will follow the one under way with the same batch."""
     waiting: int
@@ -80,10 +98,33 @@ class Replica(Record):
     """Tokens left in the step being formed."""
     closed_lanes: int
     """A bit for each lane that can admit no more in the step being formed."""
-    oldest_copy: int
     newest_copy: int
     awake: bool
     stepping: bool
+
+
+class Shelf(Record):
+    """One tier of one replica, in blocks."""
+
+    capacity: Long
+    held: Long
+    """In HBM, in use by running requests. In DRAM, pinned for waiting ones."""
+    cached: Long
+    """Free, but still holding a prefix."""
+    oldest_copy: int
+
+
+class Link(Record):
+    latency_s: float
+    bytes_per_s: float
+    served_bytes: float
+    counted_s: float
+
+
+class Transfer(Record):
+    began_s: float
+    hop: int
+    flowing: bool
 
 
 class Lane(Record):
@@ -101,11 +142,10 @@ class Node(Record):
 
 
 class Copy(Record):
-    """What one replica has of one node: always its leading blocks."""
+    """What one replica has of one node: its leading blocks, in HBM, then DRAM, then NVMe."""
 
     replica: int
     users: int
-    blocks: int
     next_copy: int
     older: int
     newer: int
@@ -116,6 +156,8 @@ class Sighting(Record):
 
     context: Long
     backlog: Long
+    transfer_s: float
+    """Eq. 6 for the hits that are not in its HBM."""
     decodes: int
     hit_tokens: int
 
@@ -130,7 +172,7 @@ class Clock(Record):
     routed: Long
     copies: Long
     turned: int
-    """The highest replica that has had its turn at this instant, or 0."""
+    """The highest timer that has been due at this instant, or 0."""
 
 
 class Limits(NamedTuple):
@@ -140,6 +182,9 @@ class Limits(NamedTuple):
     kv_blocks: int
     longest_request: int
     prefix_caching: bool
+    block_bytes: float
+    offloads: bool
+    shares_cache: bool
 
 
 class Tuning(NamedTuple):
@@ -212,12 +257,22 @@ class Cluster(NamedTuple):
     """Request r's shared nodes, root first, are `paths[path_start[r] : path_start[r + 1]]`."""
     nodes: Table[Node]
     copies: Table[Copy]
+    kept: NDArray[np.int32]
+    """Blocks, by copy and tier."""
+    shelves: Table[Shelf]
+    """By replica and tier."""
+    links: Table[Link]
+    flows: Table[Line]
+    """Each link's transfers."""
+    reach: NDArray[np.int64]
+    """Scratch space for `tiers.look_up`."""
 
 
 class Hidden(NamedTuple):
     """What policies must not see, since it tells the future, or have no use for."""
 
     exact: bool
+    prefetch: bool
     output_tokens: NDArray[np.int64]
     finishing: Table[Line]
     """Each replica's decodes, by the step at which they end."""
@@ -226,6 +281,9 @@ class Hidden(NamedTuple):
     """By replica and step modulo the block size: the decodes that need a new block."""
     timers: Line
     timer_places: Table[Place]
+    transfers: Table[Transfer]
+    hop_blocks: NDArray[np.int32]
+    flow_places: Table[Place]
     sightings: Table[Sighting]
     """Empty unless the run is making training data."""
 
@@ -233,6 +291,7 @@ class Hidden(NamedTuple):
 Route = Callable[[Cluster, int], int]
 Order = Callable[[Cluster, int], tuple[int, float]]
 Batch = Callable[[Cluster, int], tuple[int, int]]
+Restore = Callable[[Cluster, int], int]
 Victim = Callable[[Cluster, int], int]
 
 
@@ -242,4 +301,5 @@ class Engine(NamedTuple):
     route: Route
     order: Order
     batch: Batch
+    restore: Restore
     victim: Victim

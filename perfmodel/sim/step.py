@@ -3,16 +3,10 @@
 from perfmodel.sim import kv, lifecycle, ordered, queues
 from perfmodel.sim.compiled import jit
 from perfmodel.sim.ordered import NONE
-from perfmodel.sim.state import COMPLETED, DECODE, LANES, PREFILL, WAITING, Cluster, Engine
+from perfmodel.sim.state import COMPLETED, DECODE, LANES, PREFILL, RESTORE, WAITING, Cluster, Engine
 from perfmodel.sim.steptime import batch_s, chunk_s
 
 ALL_LANES = (1 << LANES) - 1
-
-
-@jit
-def has_prefill_work(sim: Cluster, replica: int) -> bool:
-    here = sim.replicas[replica]
-    return here.prefills > 0 or (here.waiting > 0 and here.running < sim.limits.seats)
 
 
 @jit
@@ -23,15 +17,15 @@ def begin_step(engine: Engine, replica: int) -> bool:
     preempted = _grow_decodes(engine, replica)
     here.closed_lanes = ALL_LANES if preempted and here.running > 0 else 0
     here.budget = sim.limits.chunk - here.decodes
-    while here.budget > 0 and has_prefill_work(sim, replica):
+    while here.budget > 0 and queues.has_prefill_work(sim, replica):
         r, tokens = engine.batch(sim, replica)
         if r == NONE:
             break
         _check_choice(sim, replica, r, tokens)
-        if sim.requests[r].stage == PREFILL or lifecycle.admit(sim, r):
-            _grant(sim, r, tokens)
-        else:
+        if sim.requests[r].stage == WAITING and not lifecycle.admit(engine, r):
             here.closed_lanes |= 1 << sim.requests[r].lane
+        elif sim.requests[r].stage == PREFILL:
+            _grant(sim, r, tokens)
     if here.budget == sim.limits.chunk:
         return False
     here.step_s = _step_s(sim, replica)
@@ -47,7 +41,7 @@ def _grow_decodes(engine: Engine, replica: int) -> bool:
     preempted = False
     while phases[replica, phase] > kv.free_blocks(sim, replica):
         r = engine.victim(sim, replica)
-        if not (_is_on(sim, r, replica) and PREFILL <= sim.requests[r].stage <= DECODE):
+        if not (_is_on(sim, r, replica) and RESTORE <= sim.requests[r].stage <= DECODE):
             raise ValueError("its victim part chose a request that is not running on the replica")
         lifecycle.preempt(engine, r)
         preempted = True

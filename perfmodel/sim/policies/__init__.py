@@ -5,10 +5,13 @@ from dataclasses import replace
 from perfmodel.errors import unknown_name
 from perfmodel.sim.policies.base import Policy
 from perfmodel.sim.policies.baselines import EDF, FCFS, SJF
-from perfmodel.sim.policies.cascade import CASCADE, CASCADE_LITERAL
+from perfmodel.sim.policies.cascade import CASCADE, CASCADE_LITERAL, CASCADE_MEMORY, CASCADE_SCHEDULING
 from perfmodel.sim.policies.routers import ROUTERS
 
-POLICIES = {policy.name: policy for policy in (FCFS, EDF, SJF, CASCADE, CASCADE_LITERAL)}
+POLICIES = {
+    policy.name: policy
+    for policy in (FCFS, EDF, SJF, CASCADE, CASCADE_LITERAL, CASCADE_SCHEDULING, CASCADE_MEMORY)
+}
 ALIASES = {"vllm": "fcfs"}
 
 

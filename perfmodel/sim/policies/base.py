@@ -2,7 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from perfmodel.sim.state import Batch, Order, Route, Tuning, Victim
+from perfmodel.sim import tiers
+from perfmodel.sim.compiled import entry
+from perfmodel.sim.state import Batch, Cluster, Order, Restore, Route, Tuning, Victim
+
+
+@entry
+def every_hit(sim: Cluster, r: int) -> int:
+    return tiers.longest(sim)
 
 
 @dataclass(frozen=True)
@@ -23,5 +30,12 @@ class Policy:
     """
     victim: Victim
     """(sim, replica) -> the running request to evict when a decode cannot get a block."""
+    restore: Restore = every_hit
+    """(sim, request) -> the leading blocks to have in HBM; the rest are recomputed.
+
+    Called when a request joins a queue and again when it is admitted, if `sim.reach` shows hits beyond HBM.
+    """
+    prefetch: bool = False
+    """Whether hits on NVMe come up to DRAM before their request joins the queue."""
     tuning: Tuning = field(default_factory=Tuning)
     needs_estimators: bool = False

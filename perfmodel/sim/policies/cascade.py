@@ -1,45 +1,29 @@
-"""Cascade (arXiv:2608.06557): least remaining latency budget first, in two tiers.
-
-Eq. 5 takes the same time from every budget, so Tier 1 can wait under a fixed key: the moment at which
-the budget runs out. Tier 2 has two lanes, for requests whose deadline is still ahead and for the rest.
-"""
+"""Cascade (arXiv:2608.06557): least remaining latency budget first, in two tiers."""
 
 import math
 from dataclasses import replace
 
-from perfmodel.sim import estimate, queues
+from perfmodel.sim import estimate, queues, tiers
 from perfmodel.sim.compiled import entry, jit
 from perfmodel.sim.ordered import NONE
-from perfmodel.sim.policies.base import Policy
+from perfmodel.sim.policies.base import Policy, every_hit
+from perfmodel.sim.policies.baselines import least_urgent, running_first
+from perfmodel.sim.policies.budgets import LATE, TIER_1, TIER_2, deadline_s, remaining_s, runs_out_s
+from perfmodel.sim.policies.cascade_memory import most_budget, strictly_within_budget, within_budget
 from perfmodel.sim.policies.routers import prefix_aware
 from perfmodel.sim.state import Cluster
-
-TIER_1, TIER_2, LATE = range(3)
 
 REVIEW_AT_LOAD = 0.75
 """Tier 2's budgets are estimated again once the decodes fall to this share of their recent peak."""
 
 
 @jit
-def _deadline_s(sim: Cluster, r: int) -> float:
-    return sim.requests[r].arrival_s + sim.requests[r].ttft_limit_s
-
-
-@jit
-def _remaining_s(sim: Cluster, r: int) -> float:
-    request = sim.requests[r]
-    budget_s = estimate.budget_s(request.ttft_limit_s, request.latency_s)
-    return estimate.remaining_budget_s(budget_s, request.arrival_s, sim.clock.now_s)
-
-
-@jit
 def _place(sim: Cluster, r: int) -> tuple[int, float]:
     """Estimate L_r afresh, and choose the tier by the sign of the remaining budget."""
-    request = sim.requests[r]
-    request.latency_s = estimate.latency_s(sim, r)
-    if _remaining_s(sim, r) > 0:
-        return TIER_1, _deadline_s(sim, r) - request.latency_s
-    return TIER_2, _deadline_s(sim, r)
+    estimate.refresh(sim, r)
+    if remaining_s(sim, r) > 0:
+        return TIER_1, runs_out_s(sim, r)
+    return TIER_2, deadline_s(sim, r)
 
 
 @entry
@@ -47,7 +31,7 @@ def by_budget(sim: Cluster, r: int) -> tuple[int, float]:
     request = sim.requests[r]
     if request.generated > 0:
         # An evicted decode has no TTFT left to spend. It resumes first, unless it has missed already.
-        missed = request.first_token_s > _deadline_s(sim, r)
+        missed = request.first_token_s > deadline_s(sim, r)
         return LATE if missed else TIER_1, -math.inf
     return _place(sim, r)
 
@@ -58,13 +42,14 @@ def _demote(sim: Cluster, replica: int) -> None:
     # Evicted decodes wait at the head, and have no budget to run out of.
     while r != NONE and sim.requests[r].generated > 0:
         r = queues.behind(sim, r)
-    while r != NONE and _remaining_s(sim, r) <= 0:
+    while r != NONE and remaining_s(sim, r) <= 0:
         following = queues.behind(sim, r)
-        queues.move(sim, r, TIER_2, _deadline_s(sim, r))
+        queues.move(sim, r, TIER_2, deadline_s(sim, r))
         r = following
     r = queues.head(sim, replica, TIER_2)
-    while r != NONE and _deadline_s(sim, r) < sim.clock.now_s:
-        queues.move(sim, r, LATE, _deadline_s(sim, r))
+    while r != NONE and deadline_s(sim, r) < sim.clock.now_s:
+        queues.move(sim, r, LATE, deadline_s(sim, r))
+        tiers.stage(sim, r, 0)  # Its wait has no end in sight, so DRAM is better spent on the cache.
         r = queues.head(sim, replica, TIER_2)
 
 
@@ -140,21 +125,10 @@ def as_printed(sim: Cluster, replica: int) -> tuple[int, int]:
 
 
 @entry
-def most_budget(sim: Cluster, replica: int) -> int:
-    """The prefill with the most budget left. Failing that, the last decode admitted, Tier 2's first."""
-    here = sim.replicas[replica]
-    victim = NONE
-    for at in range(here.prefills):
-        r = sim.prefills[replica, at]
-        if victim == NONE or queues.precedes(sim, victim, r):
-            victim = r
-    if victim != NONE:
-        return victim
-    victim = here.last_admitted
-    if sim.lanes[replica, TIER_1].running < here.running:
-        while sim.requests[victim].lane == TIER_1:
-            victim = sim.requests[victim].earlier
-    return victim
+def by_arrival_with_budget(sim: Cluster, r: int) -> tuple[int, float]:
+    """First come, first served. The estimate is for the memory manager."""
+    estimate.refresh(sim, r)
+    return TIER_1, sim.requests[r].arrival_s
 
 
 CASCADE = Policy(
@@ -164,6 +138,8 @@ CASCADE = Policy(
     by_budget,
     with_reserve,
     most_budget,
+    restore=within_budget,
+    prefetch=True,
     needs_estimators=True,
 )
 CASCADE_LITERAL = replace(
@@ -171,4 +147,20 @@ CASCADE_LITERAL = replace(
     name="cascade-literal",
     summary="Cascade's Algorithm 1 as printed: no request changes tier.",
     batch=as_printed,
+    restore=strictly_within_budget,
+)
+CASCADE_SCHEDULING = replace(
+    CASCADE,
+    name="cascade-scheduling",
+    summary="Cascade's scheduler alone, with the baselines' memory management.",
+    victim=least_urgent,
+    restore=every_hit,
+    prefetch=False,
+)
+CASCADE_MEMORY = replace(
+    CASCADE,
+    name="cascade-memory",
+    summary="Cascade's memory management alone, first come, first served.",
+    order=by_arrival_with_budget,
+    batch=running_first,
 )
