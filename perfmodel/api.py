@@ -17,10 +17,13 @@ from perfmodel.analysis.prediction import Prediction, Query, predict_request
 from perfmodel.analysis.scenario import build_scenario
 from perfmodel.analysis.server import open_server
 from perfmodel.budget.bundle import Bundle, save_bundle
+from perfmodel.errors import InputError
 from perfmodel.files import write_text
 from perfmodel.report.model_card import FILE_NAME, model_card
 from perfmodel.sim import POLICIES, ROUTERS
 from perfmodel.spec import hardware_names, model_names
+
+_NOT_CSV = (".gz", ".json", ".jsonl", ".parquet", ".xlsx")
 
 
 def fit(*, out: str | Path | None = None, **options: Any) -> FitReport:
@@ -36,7 +39,7 @@ def fit(*, out: str | Path | None = None, **options: Any) -> FitReport:
 def predict(input: int, **options: Any) -> Prediction:
     """The latencies and the budget of a prompt of `input` tokens.
 
-    Takes also `hbm_hit`, `decodes`, `context` and `request_class`.
+    Takes also `hbm_hit`, `dram_hit`, `nvme_hit`, `decodes`, `context` and `request_class`.
     """
     asked = {key: options.pop(key, None) for key in Query.model_fields} | {"input": input}
     query = Query.parse({key: value for key, value in asked.items() if value is not None})
@@ -55,6 +58,10 @@ def compare(*, overload: bool = False, requests_out: str | Path | None = None, *
     """Simulate each policy, beside the bound. `overload` is as in `upper_bound`."""
     scenario = build_scenario(options)
     policies = chosen_policies(scenario)
+    if requests_out is not None and (Path(requests_out).is_dir() or Path(requests_out).suffix in _NOT_CSV):
+        raise InputError(
+            f"--requests-out writes one CSV file, which {requests_out} is not. Name a .csv file."
+        )
     comparison = compare_policies(open_case(scenario), policies, overload)
     if requests_out is not None:
         comparison.write_requests(requests_out)

@@ -19,6 +19,7 @@ from perfmodel.workload import Trace, load_trace, poisson_trace
 DEFAULT_TRACE = "mixed"
 POISSON_DURATION_S = 600.0
 OVERLOAD = 1.25
+SETTLING_S = 120.0
 MAX_SPAN_S = 1e9
 """Beyond this, a 64-bit clock cannot tell a step's microseconds apart."""
 
@@ -151,6 +152,11 @@ def _warn_of_limits(case: Case) -> None:
         longest, step_tokens=deployment.chunk, decodes=decodes, total_context=context
     ):
         warn(note)
+    if case.offered_load and case.offered_load > 1 and trace.duration_s < SETTLING_S:
+        warn(
+            f"The arrivals span only {trace.duration_s:,.3g} s, so the backlog can drain after the last one. "
+            "Lasting overload would look worse."
+        )
     full_s = step_model.table.step_s(decodes, context, [(deployment.chunk - decodes, 0)])
     name, slo = min(case.slos.items(), key=lambda item: item[1].tpot_s)
     if full_s > slo.tpot_s:
@@ -166,7 +172,9 @@ def assumptions(case: Case) -> list[str]:
     if case.trace.synthetic:
         found.append(f"The trace is synthetic, with seed {scenario.seed}.")
     if scenario.replicas is None:
-        found.append(f"Replicas: {case.replicas}, the fewest with offered load <= 1 at the recorded pace.")
+        found.append(
+            f"Replicas: {case.replicas}, the fewest with offered load <= 1 before any scaling of arrivals."
+        )
     if not scenario.slo or all("=" in text for text in scenario.slo):
         found.append(
             f"SLOs not given by --slo are {TTFT_FACTOR}x the class's isolated p{PERCENTILE} TTFT "

@@ -18,17 +18,19 @@ TTFT_FACTOR, TPOT_FACTOR, PERCENTILE = 10, 5, 90
 """Cascade's rule: each limit is this multiple of the class's isolated latency at this percentile."""
 
 
-def isolated_ttft_s(table: StepTable, chunk: int, input_tokens: Ints) -> Floats:
-    """With no prefix hit."""
+def isolated_ttft_s(table: StepTable, chunk: int, input_tokens: Ints, hit_tokens: Ints | int = 0) -> Floats:
+    """In full chunks from the end of its hit in HBM."""
 
     def step_s(tokens: Ints | int, cached: Ints) -> Floats:
         fixed_s = table.host_step_s + table.prefill_launch_s + table.sequences(1)
         return fixed_s + table.tokens(tokens) + table.prefill(tokens, cached)
 
-    lengths, inverse = np.unique(input_tokens, return_inverse=True)
-    full = (lengths - 1) // chunk
-    full_steps_s = np.concatenate([[0.0], np.cumsum(step_s(chunk, np.arange(full.max()) * chunk))])
-    return (full_steps_s[full] + step_s(lengths - full * chunk, full * chunk))[inverse]
+    # Full chunks from token 0, summed. A hit that ends inside one of them is interpolated.
+    starts = np.arange(input_tokens.max() // chunk + 2) * chunk
+    before_s = np.concatenate([[0.0], np.cumsum(step_s(chunk, starts[:-1]))])
+    last = hit_tokens + (input_tokens - hit_tokens - 1) // chunk * chunk
+    full_steps_s = np.interp(last, starts, before_s) - np.interp(hit_tokens, starts, before_s)
+    return full_steps_s + step_s(input_tokens - last, last)
 
 
 def isolated_tpot_s(table: StepTable, input_tokens: Ints, output_tokens: Ints) -> Floats:

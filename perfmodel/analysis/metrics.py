@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from perfmodel.analysis.case import Case
+from perfmodel.analysis.causes import CAUSES, miss_causes
 from perfmodel.budget.train import LENGTH_BIN_PERCENTILES
 from perfmodel.sim import Outcome
 from perfmodel.workload import spread
 
 Flags = NDArray[np.bool_]
 Spread = dict[str, float | None]
+
+LENGTH_BINS = tuple(f"p{low}-p{high}" for low, high in pairwise((0, *LENGTH_BIN_PERCENTILES, 100)))
 
 _ROUNDING_S = 1e-9
 """Limits are inclusive, and a latency is a difference of two rounded clock readings."""
@@ -39,6 +43,20 @@ class Run:
     def met_slo(self) -> Flags:
         return self.met_ttft & ~(self.tpot_s > self.case.tpot_limit_s + _ROUNDING_S)
 
+    @cached_property
+    def causes(self) -> NDArray[np.int8]:
+        return miss_causes(self.case, self.outcome, self.met_ttft, self.met_slo)
+
+    @property
+    def prefill_s(self) -> NDArray[np.float64]:
+        """The rest of TTFT, after the queue and restores."""
+        return self.outcome.ttft_s - self.outcome.queue_s - self.outcome.restore_s
+
+    @property
+    def tier_hit_tokens(self) -> dict[str, NDArray[np.int32]]:
+        dram, nvme = self.outcome.dram_hit_tokens, self.outcome.nvme_hit_tokens
+        return {"hbm": self.outcome.hit_tokens - dram - nvme, "dram": dram, "nvme": nvme}
+
 
 @dataclass(frozen=True)
 class GroupMetrics:
@@ -59,7 +77,16 @@ class PolicyMetrics(GroupMetrics):
     share_of_bound: float | None
     jain_length: float
     jain_class: float
+    attainment_by_length: dict[str, float]
     prefix_hit_rate: float
+    hit_rates: dict[str, float]
+    """`prefix_hit_rate`, by the tier that held the hit."""
+    remote_hit_rate: float
+    """The part of `prefix_hit_rate` that came from another replica."""
+    queue_s: Spread
+    restore_s: Spread
+    prefill_s: Spread
+    misses: dict[str, int]
     preemptions: int
     migrations: int
     engine_s: float
@@ -86,7 +113,9 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
         return overall if members.all() else _group(run, members)
 
     classes = {name: part(trace.class_index == index) for index, name in enumerate(trace.class_names)}
-    bins = length_bins(trace.input_tokens)
+    bins, input_tokens = length_bins(trace.input_tokens), trace.input_tokens.sum()
+    by_length = {LENGTH_BINS[at]: float(met[bins == at].mean()) for at in np.unique(bins)}
+    misses = np.bincount(run.causes, minlength=len(CAUSES)).tolist()
     # With no completion there is no makespan either, and no goodput to divide.
     span_s = trace.duration_s or float(np.nanmax(outcome.e2e_s, initial=0.0)) or 1.0
     by_tokens = run.case.server.scenario.objective == "tokens"
@@ -98,9 +127,16 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
         goodput_rps=float(met.sum() / span_s),
         goodput_tps=float(trace.output_tokens[met].sum() / span_s),
         share_of_bound=achieved / bound_share if bound_share else None,
-        jain_length=jain_index([met[bins == at].mean() for at in np.unique(bins)]),
+        jain_length=jain_index(list(by_length.values())),
         jain_class=jain_index([group.attainment for group in classes.values()]),
-        prefix_hit_rate=float(outcome.hit_tokens.sum() / trace.input_tokens.sum()),
+        attainment_by_length=by_length,
+        prefix_hit_rate=float(outcome.hit_tokens.sum() / input_tokens),
+        hit_rates={tier: float(hits.sum() / input_tokens) for tier, hits in run.tier_hit_tokens.items()},
+        remote_hit_rate=float(outcome.remote_hit_tokens.sum() / input_tokens),
+        queue_s=spread(outcome.queue_s[outcome.completed]),
+        restore_s=spread(outcome.restore_s[outcome.completed]),
+        prefill_s=spread(run.prefill_s[outcome.completed]),
+        misses=dict(zip(CAUSES[1:], misses[1:], strict=True)),
         preemptions=int(outcome.preemptions.sum()),
         migrations=0,
         engine_s=outcome.engine_s,

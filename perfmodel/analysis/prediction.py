@@ -1,6 +1,7 @@
 """One request's latencies and budget."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 from pydantic import NonNegativeInt
@@ -11,21 +12,30 @@ from perfmodel.analysis.results import DeploymentSummary, Result
 from perfmodel.analysis.scenario import Length
 from perfmodel.analysis.server import Server
 from perfmodel.errors import InputError, unknown_name, warn
-from perfmodel.sim import estimate
+from perfmodel.sim import estimate, tiers
 from perfmodel.sim.compiled import in_python
 from perfmodel.sim.offline import estimates
 from perfmodel.sim.records import new_table
 from perfmodel.sim.state import Sighting
+from perfmodel.spec import Deployment
 from perfmodel.spec.base import Spec
 from perfmodel.spec.slo import parse_slo
+
+_PATHS = {"dram": ("host",), "nvme": ("nvme", "host")}
 
 
 class Query(Spec):
     input: Length
     hbm_hit: NonNegativeInt = 0
+    dram_hit: NonNegativeInt = 0
+    nvme_hit: NonNegativeInt = 0
     decodes: NonNegativeInt = 0
     context: Length = 2048
     request_class: str | None = None
+
+    @property
+    def hits(self) -> list[int]:
+        return [self.hbm_hit, self.dram_hit, self.nvme_hit]
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,9 @@ class Prediction(Result):
     latency_s: float
     ttft_limit_s: float
     budget_s: float
+    restore_s: float
+    """The part of `actual_s` and `max_s` that is transfer."""
+    restorable_bytes: dict[str, float]
     assumptions: list[str]
 
 
@@ -48,18 +61,22 @@ def predict_request(server: Server, query: Query) -> Prediction:
     limit_s, notes = _ttft_limit_s(server, query)
     for note in step_model.range_notes(query.input):
         warn(note)
-    hit = min(query.hbm_hit, query.input - 1) // deployment.block_size * deployment.block_size
+    size = deployment.block_size
+    hbm, dram, hit = (min(end, query.input - 1) // size * size for end in accumulate(query.hits))
+    restore_s = _restore_s(deployment, dram - hbm, hit - dram)
+    context = query.decodes * query.context
     seen = new_table(
-        Sighting, 1, decodes=query.decodes, context=query.decodes * query.context, hit_tokens=hit
+        Sighting, 1, decodes=query.decodes, context=context, hit_tokens=hit, transfer_s=restore_s
     )
     fitted = server.latency_model.estimators
     found = estimates(deployment, step_model.table, fitted, np.array([query.input], np.int64), seen)[0]
     # The regimes are fitted apart, so where two nearly coincide their errors could swap them.
     actual_s = float(found.actual_s)
     max_s = max(float(found.max_s), actual_s)
-    recompute_s = max(float(found.recompute_s), float(found.zero_s), actual_s)
+    recompute_s = max(float(found.recompute_s), float(found.zero_s), actual_s - restore_s)
     gamma = float(found.request_gamma) if server.scenario.gamma == "request" else fitted.gamma
     latency_s = in_python(estimate.effective_latency_s)(actual_s, max_s, gamma)
+    budget_s = in_python(estimate.budget_s)(limit_s, latency_s)
     if query.decodes:
         notes.append(f"Each running decode has {query.context:,} tokens of context; --context changes that.")
     return Prediction(
@@ -71,17 +88,45 @@ def predict_request(server: Server, query: Query) -> Prediction:
         gamma=gamma,
         latency_s=latency_s,
         ttft_limit_s=limit_s,
-        budget_s=in_python(estimate.budget_s)(limit_s, latency_s),
+        budget_s=budget_s,
+        restore_s=restore_s,
+        restorable_bytes={tier: _restorable_bytes(deployment, tier, budget_s) for tier in _PATHS},
         assumptions=[*server.assumptions, *notes],
     )
 
 
+def _restore_s(deployment: Deployment, dram_tokens: int, nvme_tokens: int) -> float:
+    """Eq. 6 on idle links. What comes from NVMe crosses the host link with what was in DRAM."""
+    crossing = {"nvme": nvme_tokens, "host": dram_tokens + nvme_tokens}
+    return float(
+        sum(
+            in_python(tiers.restore_time_s)(link.latency_s, 1 / link.bytes_per_s, size_bytes)
+            for name, link in deployment.links.items()
+            if (size_bytes := crossing.get(name, 0) * deployment.kv_bytes_per_token)
+        )
+    )
+
+
+def _restorable_bytes(deployment: Deployment, tier: str, budget_s: float) -> float:
+    """Eq. 7 on idle links. Nothing, from a tier that is off."""
+    if not getattr(deployment, f"{tier}_blocks"):
+        return 0.0
+    path = [deployment.links[name] for name in _PATHS[tier]]
+    overhead_s, s_per_byte = sum(link.latency_s for link in path), sum(1 / link.bytes_per_s for link in path)
+    return in_python(tiers.restorable_bytes)(budget_s, overhead_s, s_per_byte)
+
+
 def _check(server: Server, query: Query) -> None:
     deployment = server.deployment
-    if query.hbm_hit > query.input:
-        raise InputError(f"The hits add up to {query.hbm_hit:,} tokens, more than --input {query.input:,}.")
-    if query.hbm_hit and not deployment.prefix_caching:
+    if sum(query.hits) > query.input:
+        raise InputError(f"The hits add up to {sum(query.hits):,} tokens, more than --input {query.input:,}.")
+    if any(query.hits) and not deployment.prefix_caching:
         raise InputError("With --no-prefix-caching a request has no hits. Leave one of the two out.")
+    for tier in _PATHS:
+        if getattr(query, f"{tier}_hit") and not getattr(deployment, f"{tier}_blocks"):
+            raise InputError(f"--{tier}-hit needs that tier, and it is off. Give it a size with --{tier}.")
+    if query.decodes * query.context > deployment.kv_capacity_tokens:
+        warn(f"The decodes' contexts exceed KV memory, and count as {deployment.kv_capacity_tokens:,}.")
     if query.decodes >= deployment.seats:
         raise InputError(
             f"--decodes {query.decodes} leaves no seat in a batch of {deployment.seats}. "

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 from pyarrow import csv
 
+from perfmodel.analysis.causes import CAUSES
 from perfmodel.analysis.metrics import Run
 from perfmodel.files import atomic_path
 from perfmodel.tabular.csv_text import guard_csv_text
@@ -16,6 +17,7 @@ from perfmodel.tabular.csv_text import guard_csv_text
 def request_table(policy: str, run: Run, for_csv: bool = False) -> pa.Table:
     trace, outcome = run.case.trace, run.outcome
     rejected, zeros = ~outcome.completed, np.zeros(len(trace), np.int32)
+    causes = [run.case.server.deployment.rejection if cause == "rejected" else cause for cause in CAUSES]
 
     def words(choices: list[str], index: ArrayLike) -> pa.Array:
         shown = [guard_csv_text(word) for word in choices] if for_csv else choices
@@ -40,14 +42,13 @@ def request_table(policy: str, run: Run, for_csv: bool = False) -> pa.Table:
             "e2e_s": seconds(outcome.e2e_s),
             "met_slo": run.met_slo,
             "queue_s": seconds(outcome.queue_s),
-            "restore_s": seconds(np.where(rejected, np.nan, 0.0)),
-            "prefill_s": seconds(outcome.ttft_s - outcome.queue_s),
-            "hbm_hit_tokens": outcome.hit_tokens,
-            "dram_hit_tokens": zeros,
-            "nvme_hit_tokens": zeros,
+            "restore_s": seconds(outcome.restore_s),
+            "prefill_s": seconds(run.prefill_s),
+            **{f"{tier}_hit_tokens": hits for tier, hits in run.tier_hit_tokens.items()},
             "preemptions": outcome.preemptions,
             "migrations": zeros,
-            "cause": words(["", run.case.server.deployment.rejection], rejected),
+            "cause": words(causes, run.causes),
+            "remote_hit_tokens": outcome.remote_hit_tokens,
         }
     )
 

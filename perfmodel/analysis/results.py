@@ -36,6 +36,8 @@ class DeploymentSummary:
     block_size: int
     kv_tokens: int
     prefix_caching: bool
+    dram_bytes: float
+    nvme_bytes: float
 
     @classmethod
     def of(cls, deployment: Deployment) -> "DeploymentSummary":
@@ -43,6 +45,9 @@ class DeploymentSummary:
             "model": deployment.model.name,
             "hardware": deployment.hardware.name,
             "kv_tokens": deployment.kv_capacity_tokens,
+            "max_batch": deployment.seats,
+            "dram_bytes": deployment.dram_bytes if deployment.dram_blocks else 0.0,
+            "nvme_bytes": deployment.nvme_bytes if deployment.nvme_blocks else 0.0,
         }
         return cls(**{field.name: getattr(deployment, field.name) for field in fields(cls)} | named)
 

@@ -29,10 +29,13 @@ _NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound"}
 _PRECISIONS = {
     "auto": "bf16",
     "bfloat16": "bf16",
+    "fp16": "bf16",
+    "float16": "bf16",
     "fp8_e4m3": "fp8",
     "fp8_e5m2": "fp8",
     "modelopt_fp4": "nvfp4",
 }
+_SWITCHES = ("prefix_caching", "exact", "bound")
 _PACES = ("load", "offered_load", "request_rate")
 _LENGTHS = ("input_len", "output_len")
 
@@ -41,8 +44,13 @@ def _precision(value: Any) -> Any:
     return _PRECISIONS.get(value.lower(), value.lower()) if isinstance(value, str) else value
 
 
-Name = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+Name = Annotated[
+    str,
+    Field(min_length=1),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
+]
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Size = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 
 
@@ -62,6 +70,8 @@ class Scenario(Spec):
     gpu_memory_utilization: PositiveFloat | None = None
     max_model_len: PositiveInt | None = None
     prefix_caching: bool | None = None
+    dram: Size | None = None
+    nvme: Size | None = None
     replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
     timings: Annotated[tuple[Name, ...], Several] = ()
     fitted: Name | None = None
@@ -120,6 +130,8 @@ def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
         if key in _NEGATIONS and isinstance(value, bool):
             key, value = _NEGATIONS[key], not value
         key = _SPELLINGS.get(key, key)
+        if isinstance(value, bool) and key in Scenario.model_fields and key not in _SWITCHES:
+            raise InputError(f"{source}: {spelling} takes a value, not {str(value).lower()}.")
         if key in result:
             raise InputError(f"{source}: {key} is given twice, once as {spelling}.")
         result[key] = value

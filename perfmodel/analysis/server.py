@@ -19,13 +19,18 @@ from perfmodel.errors import InputError, PerfmodelWarning, warn
 from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
 from perfmodel.latency import StepModel, fit_step_model, timings_digest
 from perfmodel.spec import Deployment, load_hardware, load_model, model_names
+from perfmodel.spec.deployment import DEFAULT_TP
+from perfmodel.spec.units import parse_bytes
 
 Fit = TypeVar("Fit", StepModel, LatencyModel)
 
 DEFAULT_MODEL, DEFAULT_HARDWARE = "llama-3.1-70b", "gb200"
 
+_OFFLOAD_NOTE = (
+    "KV is offloaded to DRAM or NVMe, which stock vLLM does not do (--dram 0 --nvme 0). Spills cost "
+    "nothing, and restores reach the links' full bandwidth after an assumed overhead."
+)
 _PACKAGE = Path(__file__).parents[1]
-_DECIDE_STEP_TIME = {"model", "hardware", "tp", "weights", "kv_dtype"}
 _IGNORED_IN_TRAINING = {"max_model_len", "prefix_caching"}
 
 
@@ -41,6 +46,7 @@ class Server:
             "Latencies are simulated from measured kernel timings. They leave out host overheads "
             "(API server, scheduling, kernel launch), so a real server is likely to be slower.",
             *self.step_model.notes,
+            *([_OFFLOAD_NOTE] if self.deployment.offloads else []),
         ]
 
     @cached_property
@@ -54,7 +60,7 @@ class Server:
                 return fit_step_model(self.deployment, timings)
 
         key = [
-            self.deployment.model_dump(include=_DECIDE_STEP_TIME),
+            _step_inputs(self.deployment),
             timings_digest(self.deployment, timings),
             digest_of(*(_PACKAGE / name for name in ("spec", "tabular", "latency"))),
         ]
@@ -88,15 +94,23 @@ def open_server(scenario: Scenario) -> Server:
         raise InputError("--fitted has its step times already, so --timings would go unused. Give one.")
     bundle = load_bundle(Path(scenario.fitted))
     deployment = _deployment(scenario, dict(bundle.deployment))
-    for key in sorted(_DECIDE_STEP_TIME):
+    for key in _step_inputs(deployment):
         asked, fitted = getattr(deployment, key), getattr(bundle.deployment, key)
-        if asked != fitted:
+        if _step_inputs(deployment)[key] != _step_inputs(bundle.deployment)[key]:
             raise InputError(
                 f"{scenario.fitted} was fitted for --{key.replace('_', '-')} "
                 f"{getattr(fitted, 'name', fitted)}, not for this {getattr(asked, 'name', asked)}. "
                 "Leave the option out, or fit again."
             )
     return Server(scenario, deployment, bundle)
+
+
+def _step_inputs(deployment: Deployment) -> dict[str, Any]:
+    """All that decides the step times."""
+    gpu = deployment.hardware
+    return deployment.model_dump(include={"model", "tp", "weights", "kv_dtype"}) | {
+        "hardware": [gpu.kind, gpu.flops, gpu.hbm_bytes_per_s, gpu.interconnect_bytes_per_s]
+    }
 
 
 def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
@@ -115,7 +129,17 @@ def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
     options = set(Deployment.model_fields) - {"model", "hardware"}
     fields |= scenario.model_dump(include=options, exclude_none=True)
     fields.setdefault("kv_dtype", "bf16" if fields["weights"] == "bf16" else "fp8")
-    return Deployment.parse(fields)
+    for tier, gib_per_gpu in (("dram", gpu.dram_gib), ("nvme", gpu.nvme_gib)):
+        if (size := getattr(scenario, tier)) is not None:
+            fields[f"{tier}_bytes"] = parse_bytes(size, f"--{tier}")
+        elif scenario.preset == "vllm":
+            fields[f"{tier}_bytes"] = 0.0
+        fields.setdefault(f"{tier}_bytes", gib_per_gpu * 2**30 * fields.get("tp", DEFAULT_TP))
+    deployment = Deployment.parse(fields)
+    kv_bytes, hbm_bytes = deployment.kv_blocks * deployment.block_bytes, deployment.tp * gpu.hbm_bytes
+    if kv_bytes > hbm_bytes - deployment.weight_bytes:
+        warn(f"--kv-tokens comes to {kv_bytes / 1e9:,.0f} GB, more than the weights leave of the HBM.")
+    return deployment
 
 
 def _cached(kind: type[Fit], key: object, make: Callable[[], Fit]) -> Fit:

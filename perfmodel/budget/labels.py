@@ -37,10 +37,15 @@ class Executions:
 
     input_tokens: NDArray[np.int64]
     sightings: NDArray[Any]
-    latency_s: NDArray[np.float64]
+    prefill_s: NDArray[np.float64]
+    restore_s: NDArray[np.float64]
+
+    @property
+    def latency_s(self) -> NDArray[np.float64]:
+        return self.prefill_s + self.restore_s
 
     def where(self, mask: NDArray[np.bool_]) -> "Executions":
-        return Executions(self.input_tokens[mask], self.sightings[mask], self.latency_s[mask])
+        return Executions(*(column[mask] for column in vars(self).values()))
 
 
 def collect(
@@ -88,7 +93,8 @@ def _run(
 ) -> Executions:
     policy = load_policy("fcfs")
     outcome = simulate(trace, deployment, table, policy, replicas, clients=clients, record_sightings=True)
-    executions = Executions(trace.input_tokens, outcome.sightings, outcome.ttft_s - outcome.queue_s)
+    prefill_s = outcome.ttft_s - outcome.queue_s - outcome.restore_s
+    executions = Executions(trace.input_tokens, outcome.sightings, prefill_s, outcome.restore_s)
     return executions.where(outcome.completed)
 
 
@@ -129,5 +135,6 @@ def _joined(parts: list[Executions]) -> Executions:
     return Executions(
         np.concatenate([part.input_tokens for part in parts]),
         np.concatenate([part.sightings for part in parts], dtype=parts[0].sightings.dtype),
-        np.concatenate([part.latency_s for part in parts]),
+        np.concatenate([part.prefill_s for part in parts]),
+        np.concatenate([part.restore_s for part in parts]),
     )

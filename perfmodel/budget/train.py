@@ -48,7 +48,7 @@ def fit_latency_model(
         runs = training[regime]
         _, forest = boost(
             features(_setting(deployment, regime), table, regime, runs.input_tokens, runs.sightings),
-            np.log(runs.latency_s),
+            np.log(runs.prefill_s),
             trees=100,
             depth=6,
             eta=0.25,

@@ -55,6 +55,8 @@ def fit(**options: Any) -> None:
     WORKLOAD,
     GAMMA,
     hbm_hit=own(int, "--hbm-hit", "N", "Prompt tokens cached in HBM."),
+    dram_hit=own(int, "--dram-hit", "N", "Further tokens cached in DRAM."),
+    nvme_hit=own(int, "--nvme-hit", "N", "Further tokens cached on NVMe."),
     decodes=own(int, "--decodes", "N", "Requests that are decoding on the replica."),
     context=own(int, "--context", "N", "Tokens of context of each decode.", "2048"),
     request_class=own(str, "--class", "NAME", "Whose SLO applies.", "the trace's first class"),

@@ -41,6 +41,10 @@ DEPLOYMENT: Flags = {
     "gpu_memory_utilization": _server(float, "--gpu-memory-utilization", "X", "Usable share of HBM.", "0.9"),
     "max_model_len": _server(int, "--max-model-len", "N", "Reject longer requests, output included."),
     "no_prefix_caching": _server(bool, "--no-prefix-caching", None, "Compute every prompt in full."),
+    "dram": _server(
+        str, "--dram", "SIZE", "A replica's DRAM for KV, as in 512GiB; 0 is off.", "the hardware's"
+    ),
+    "nvme": _server(str, "--nvme", "SIZE", "A replica's NVMe for KV, as in 8TB; 0 is off.", "the hardware's"),
     "timings": _server(list[str], "--timings", "PATH", "Your own timing tables. Repeatable."),
     "fitted": _server(str, "--fitted", "DIR", "A bundle from `fit --out`."),
     "coverage": _server(float, "--coverage", "X", "The share of executions that γ covers.", "0.95"),

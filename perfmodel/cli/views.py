@@ -91,6 +91,24 @@ def _policy_tables(result: Comparison) -> None:
     ]
     table(rows)
     _class_table(result, result)
+    _explanation_table(result)
+
+
+def _explanation_table(result: Comparison) -> None:
+    """Only the rows in which some policy has something to show."""
+    columns = list(result.policies.values())
+    rows = [["Why", *result.policies]]
+    for cause in columns[0].misses:
+        if any(metrics.misses[cause] for metrics in columns):
+            rows.append([f"Missed: {cause}", *(f"{metrics.misses[cause]:,}" for metrics in columns)])
+    for part in ("queue", "restore", "prefill"):
+        means_s = [getattr(metrics, f"{part}_s")["mean"] for metrics in columns]
+        if any(means_s):
+            rows.append([f"Mean TTFT: {part}", *map(seconds, means_s)])
+    if result.deployment.dram_bytes or result.deployment.nvme_bytes:
+        for tier, name in (("hbm", "HBM"), ("dram", "DRAM"), ("nvme", "NVMe")):
+            rows.append([f"Hits in {name}", *(percent(metrics.hit_rates[tier]) for metrics in columns)])
+    table(rows)
 
 
 def ceiling(result: Ceiling) -> None:
@@ -147,6 +165,11 @@ def prediction(result: Prediction) -> None:
     budget = f"{seconds(result.budget_s)} (TTFT limit {seconds(result.ttft_limit_s)})"
     say(f"L_r is {seconds(result.latency_s)} with γ = {result.gamma:.3f}. Latency budget: {budget}.", "bold")
     say(f"  {wording.deployment_line(result.deployment)}")
+    if result.restore_s:
+        say(f"  Restoring its hits takes {seconds(result.restore_s)} of `actual` and `max`")
+    if result.deployment.dram_bytes or result.deployment.nvme_bytes:
+        dram, nvme = map(wording.size, result.restorable_bytes.values())
+        say(f"  Restorable within the budget: {dram} from DRAM, or {nvme} from NVMe")
     table(
         [
             ["Regime", "Load", "Prefix", "Time to first token, without queueing"],
@@ -160,7 +183,7 @@ def prediction(result: Prediction) -> None:
 
 def trace(facts: dict[str, Any]) -> None:
     kind = " (synthetic)" if facts["synthetic"] else ""
-    rate = f", {facts['requests'] / facts['duration_s']:,.3g} a second" if facts["duration_s"] else ""
+    rate = f", {facts['requests'] / facts['duration_s']:,.2f} a second" if facts["duration_s"] else ""
     size = f"{counted(facts['requests'], 'request')} in {seconds(facts['duration_s'])}"
     say(f"{facts['name']}{kind}: {size}{rate}.", "bold")
     rows = [["Class", "Requests", "Input p50", "p95", "p99", "Output p50", "p95", "p99", "Ideal hits"]]

@@ -29,13 +29,13 @@ def source_notes(
         lender = fits[carried[0]].measured_on
         if gave_timings:
             yield f"Your timings have no {' or '.join(carried)} rows; {lender.name}'s shipped ones are used."
-        if gpu.name != lender.name or not _same_rates(gpu, lender):
+        if gpu.kind != lender.name or not _same_rates(gpu, lender):
             yield (
                 f"No timings ship for {gpu.name} with these peak rates: it gets its own "
                 f"roofline with the efficiencies measured on {lender.name}."
             )
     for device in sorted({table.device for table in own.values()} - {""}):
-        if not _words(gpu.name) <= _words(device):
+        if not _words(gpu.kind) <= _words(device):
             yield f"Your timings were measured on {device}, and are taken as those of {gpu.name}."
     for family in own:
         rows = fits[family].rows

@@ -34,7 +34,7 @@ def _tables_under(folder: Path) -> list[Path]:
 def shipped_name(hardware: Hardware) -> str:
     """The catalog GPU whose shipped timings stand for `hardware`."""
     names = {folder.name for folder in SHIPPED.iterdir()}
-    return hardware.name if hardware.name in names else FALLBACK_HARDWARE
+    return hardware.kind if hardware.kind in names else FALLBACK_HARDWARE
 
 
 def timings_digest(deployment: Deployment, timings: Sequence[str | Path] = ()) -> str:

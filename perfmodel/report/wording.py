@@ -34,6 +34,13 @@ def percent(share: float | None) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
+def size(size_bytes: float) -> str:
+    if math.isinf(size_bytes):
+        return "no limit"
+    power = min(int(math.log2(max(size_bytes, 1))) // 10, 5)
+    return f"{size_bytes / 1024**power:.4g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -46,10 +53,12 @@ def deployment_line(deployment: DeploymentSummary) -> str:
 
 
 def limits_line(deployment: DeploymentSummary) -> str:
-    caching = "" if deployment.prefix_caching else ", no prefix caching"
+    tiers = (("DRAM", deployment.dram_bytes), ("NVMe", deployment.nvme_bytes))
+    offload = " and ".join(f"{size(size_bytes)} {name}" for name, size_bytes in tiers if size_bytes)
+    caching = (offload or "no offload") if deployment.prefix_caching else "no prefix caching"
     return (
         f"{deployment.chunk:,} tokens a step, batches of {deployment.max_batch:,}, "
-        f"{deployment.kv_tokens:,} KV tokens a replica{caching}"
+        f"{deployment.kv_tokens:,} KV tokens, {caching}"
     )
 
 

@@ -10,6 +10,7 @@ from perfmodel.spec.model import ModelShape
 
 # Assumed: CUDA graphs, communication buffers and allocator slack on each GPU.
 RUNTIME_RESERVE_BYTES = 2**30
+DEFAULT_TP = 4
 MAX_CHUNK = 2**18
 
 
@@ -23,7 +24,7 @@ class Link(NamedTuple):
 class Deployment(Spec):
     model: ModelShape
     hardware: Hardware
-    tp: PositiveInt = 4
+    tp: PositiveInt = DEFAULT_TP
     weights: Weights = "bf16"
     kv_dtype: KvDtype = "bf16"
     chunk: int = Field(default=512, ge=1, le=MAX_CHUNK)

@@ -15,6 +15,8 @@ class Hardware(Spec):
     """Fields are the file's keys, per GPU and in datasheet units. Properties give bytes and seconds."""
 
     name: str
+    base: str | None = None
+    """The catalog GPU that supplies the kernel timings, and any figure that the file leaves out."""
     source: str = ""
     hbm_mib: PositiveFloat
     hbm_tb_per_s: PositiveFloat
@@ -37,6 +39,10 @@ class Hardware(Spec):
     host_latency_us: NonNegativeFloat = 50.0
     nvme_latency_us: NonNegativeFloat = 200.0
     replica_latency_us: NonNegativeFloat = 50.0
+
+    @property
+    def kind(self) -> str:
+        return self.base or self.name
 
     @property
     def hbm_bytes(self) -> float:
@@ -72,7 +78,7 @@ def load_hardware(name: str | Path) -> Hardware:
     fields = read_toml(path)
     check_format_version(path, "hardware", fields.pop("format_version", 1), FORMAT_VERSION)
     inherited = {}
-    if (base := fields.pop("base", None)) is not None:
+    if (base := fields.get("base")) is not None:
         if base not in hardware_names():
             raise InputError(f"{path}: {unknown_name('base', str(base), hardware_names())}")
         inherited = dict(load_hardware(base))
