@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.bound.demand import Claims, Demand
-from perfmodel.workload.trace import Floats, Ints
+from perfmodel.bound.demand import Demand
+from perfmodel.bound.reuse import STORES, gap_cost
+from perfmodel.bound.steps import USES
+from perfmodel.bound.windows import cheapest_cost
+from perfmodel.workload.trace import Floats
 
 # Covers rounding in the sums, so that a tight bound is not a hair below the truth.
 _MARGIN = 1 + 1e-9
@@ -20,61 +23,62 @@ class Certificate:
     """Share of the objective per use: a row for each use, a column for each interval."""
     time_price: Floats
     """Share of the objective per replica-second, high enough that no step makes a profit."""
+    store_prices: Floats
+    """Per token-second in HBM, DRAM and NVMe, then per token over the host link and the NVMe link."""
+    store_capacity: Floats
+    """One replica's tokens, or tokens a second, for each of those rows."""
     surplus: float
     """The most by which the value of served requests can exceed their cost at these prices."""
 
     @property
     def per_replica(self) -> float:
-        return float(self.time_price @ np.diff(self.edges_s))
+        return float((self.time_price + self.store_capacity @ self.store_prices) @ np.diff(self.edges_s))
 
     def share(self, replicas: int) -> float:
         return (self.surplus + replicas * self.per_replica) * _MARGIN
 
 
-def certify(demand: Demand, value: Floats, edges_s: Floats, prices: Floats) -> Certificate:
+def free_certificate(demand: Demand, feasible_share: float) -> Certificate:
+    """What holds when nothing has a price."""
+    prices, store_prices = np.zeros((USES, 0)), np.zeros((STORES, 0))
+    return Certificate(np.zeros(1), prices, np.zeros(0), store_prices, demand.store_capacity, feasible_share)
+
+
+def certify(
+    demand: Demand, value: Floats, edges_s: Floats, prices: Floats, store_prices: Floats | None = None
+) -> Certificate:
     """Weak duality, for any prices at all. The first edge must be no later than the first arrival."""
-    prices = np.maximum(np.nan_to_num(prices, posinf=0.0), 0.0)
-    surplus = _best_surplus(demand, value - request_cost(demand, edges_s, prices), edges_s, prices)
-    return Certificate(edges_s, prices, demand.floor.time_price(prices), surplus)
+    prices = _usable(prices)
+    store_prices = np.zeros((STORES, len(edges_s) - 1)) if store_prices is None else _usable(store_prices)
+    gaps = gap_cost(demand.gaps, edges_s, prices, store_prices)
+    # The gap of a run's first served user may be charged for the very computation that the run pays for.
+    dearest_gap = np.zeros(len(demand.shared.parent))
+    np.maximum.at(dearest_gap, demand.gaps.node, gaps)
+    node_cost = np.maximum(cheapest_cost(demand.shared.claims, edges_s, prices) - dearest_gap, 0.0)
+    surplus = _best_surplus(demand, value - _request_cost(demand, edges_s, prices, gaps), node_cost)
+    time_price = demand.floor.time_price(prices)
+    return Certificate(edges_s, prices, time_price, store_prices, demand.store_capacity, surplus)
 
 
-def request_cost(demand: Demand, edges_s: Floats, prices: Floats) -> Floats:
-    return np.sum([cheapest_cost(claims, edges_s, prices) for claims in demand.claims], axis=0)
+def request_cost(demand: Demand, certificate: Certificate) -> Floats:
+    edges_s, prices = certificate.edges_s, certificate.prices
+    gaps = gap_cost(demand.gaps, edges_s, prices, certificate.store_prices)
+    return _request_cost(demand, edges_s, prices, gaps)
 
 
-def cheapest_cost(claims: Claims, edges_s: Floats, prices: Floats) -> Floats:
-    """Each use of each claim, at its lowest price in the window."""
-    first, stop = intervals(claims, edges_s)
-    level = np.frexp(stop - first)[1] - 1
-    width = len(edges_s)
-    left, right = level * width + first, level * width + stop - (1 << level)
-    cost = np.zeros(len(first))
-    for use, amount in zip(claims.uses, claims.amounts, strict=True):
-        minima = _doubling_minima(np.append(prices[use], 0.0)).ravel()
-        cost += amount * np.minimum(minima[left], minima[right])
-    return cost
+def _usable(prices: Floats) -> Floats:
+    return np.maximum(np.nan_to_num(prices, posinf=0.0), 0.0)
 
 
-def intervals(claims: Claims, edges_s: Floats) -> tuple[Ints, Ints]:
-    """The range of intervals that each window touches. The free one after the last edge counts too."""
-    first = np.searchsorted(edges_s, claims.start_s, side="right") - 1
-    return first, np.maximum(np.searchsorted(edges_s, claims.end_s, side="left"), first + 1)
+def _request_cost(demand: Demand, edges_s: Floats, prices: Floats, gaps: Floats) -> Floats:
+    work = np.sum([cheapest_cost(claims, edges_s, prices) for claims in demand.claims], axis=0)
+    return work + np.bincount(demand.gaps.user, gaps, len(work))
 
 
-def _doubling_minima(values: Floats) -> Floats:
-    """Row k holds the minimum of the 2**k values from each place on."""
-    minima = np.tile(values, (len(values).bit_length(), 1))
-    for level in range(1, len(minima)):
-        half = 1 << (level - 1)
-        minima[level, :-half] = np.minimum(minima[level - 1, :-half], minima[level - 1, half:])
-    return minima
-
-
-def _best_surplus(demand: Demand, surplus: Floats, edges_s: Floats, prices: Floats) -> float:
+def _best_surplus(demand: Demand, surplus: Floats, node_cost: Floats) -> float:
     """The best choice of requests, where a shared block is paid for even if its first user is dropped."""
     shared = demand.shared
-    node_cost = cheapest_cost(shared.claims, edges_s, prices)
-    # The first user keeps only what its own deadline adds. Index -1 falls on a spare last entry.
+    # The first user keeps only the rest of its cost. Index -1 falls on a spare last entry.
     surplus = np.append(surplus, 0.0)
     np.add.at(surplus, shared.first_user, node_cost)
     below = np.zeros(len(node_cost) + 1)

@@ -1,12 +1,15 @@
 """The intervals, groups and rate cards that keep the program small. They affect only tightness."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from perfmodel.bound.certificate import Certificate, intervals, request_cost
-from perfmodel.bound.demand import Demand
+from perfmodel.bound.certificate import Certificate, request_cost
+from perfmodel.bound.demand import PREFILL_USES, Demand
+from perfmodel.bound.reuse import Gaps
 from perfmodel.bound.steps import USES, StepFloor
+from perfmodel.bound.windows import even_rates, intervals
 from perfmodel.workload.trace import Floats, Ints
 
 _FINE_INTERVALS = 8192
@@ -14,6 +17,10 @@ _GROUPS_PER_INTERVAL = 10
 _FEWEST_GROUPS = 1500
 _MOST_CARDS = 12
 _CARD_TOLERANCE = 0.002
+# Gaps are classed by powers of two in their length, up to this many on each side of the mean.
+_GAP_OCTAVES = 4
+# Gaps are long, so on a fine grid they would make the program dense.
+_MOST_PERIODS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +30,8 @@ class Load:
     edges_s: Floats
     usage: Floats
     work_s: Floats
+    recomputes: bool = False
+    """Whether some reuse found no room in the tiers."""
 
     def excess_s(self, replicas: int) -> Floats:
         return np.maximum(self.work_s - replicas * np.diff(self.edges_s), 0.0)
@@ -37,14 +46,29 @@ def even_load(demand: Demand) -> Load:
         by_clock = np.searchsorted(edges_s, np.linspace(0, edges_s[-1], _FINE_INTERVALS // 4)[1:])
         edges_s = edges_s[np.unique(np.concatenate([by_rank, by_clock - 1, by_clock]))]
 
-    ends_s = np.append(edges_s, np.inf)
-    changes = np.zeros((USES, len(ends_s)))
+    usage = np.zeros((USES, len(edges_s) - 1))
     for claims in demand.claims:
-        first, stop = intervals(claims, edges_s)
-        for use, rate in zip(claims.uses, claims.amounts / (ends_s[stop] - ends_s[first]), strict=True):
-            changes[use] += np.bincount(first, rate, len(ends_s)) - np.bincount(stop, rate, len(ends_s))
-    usage = np.maximum(changes.cumsum(axis=1)[:, :-2], 0.0) * np.diff(edges_s)
+        usage[claims.uses] = even_rates(claims.amounts, claims.start_s, claims.end_s, edges_s)
+    usage *= np.diff(edges_s)
     return Load(edges_s, usage, demand.floor.work_s(usage))
+
+
+def with_recomputing(demand: Demand, load: Load, replicas: int) -> Load:
+    """The load if every gap kept the same share of its tokens in each tier, and recomputed the rest."""
+    gaps, edges_s = demand.gaps, load.edges_s
+    if not len(gaps.user):
+        return load
+    first, stop = intervals(gaps.start_s, gaps.arrival_s, edges_s)
+    held = np.bincount(first, gaps.tokens, len(edges_s)) - np.bincount(stop, gaps.tokens, len(edges_s))
+    rates = even_rates(gaps.recomputed(), gaps.start_s, gaps.deadline_s, edges_s)
+    peaks = [held.cumsum().max()] * 3 + [max(rates[0].max(), np.finfo(float).eps)] * 2
+    hbm, dram, nvme, host_link, nvme_link = replicas * demand.store_capacity / peaks
+    lost = 1 - hbm - min(host_link, dram + min(nvme, nvme_link))
+    if lost <= 0:
+        return load
+    usage = load.usage.copy()
+    usage[PREFILL_USES] += lost * rates * np.diff(edges_s)
+    return Load(edges_s, usage, demand.floor.work_s(usage), recomputes=True)
 
 
 def choose_edges(load: Load, replicas: int, count: int, earlier: Certificate | None) -> Floats:
@@ -70,10 +94,10 @@ def choose_groups(demand: Demand, value: Floats, edges_s: Floats, earlier: Certi
     cost = work_s = demand.floor.best_card(amounts.sum(axis=1)) @ amounts + np.finfo(float).eps
     if earlier is not None and earlier.per_replica > 0:
         # A little of the plain work still ranks those whose windows were free.
-        priced = request_cost(demand, earlier.edges_s, earlier.prices)
+        priced = request_cost(demand, earlier)
         cost = priced + 0.05 * work_s * earlier.per_replica / earlier.edges_s[-1]
 
-    slot = intervals(demand.claims[0], edges_s)[0]
+    slot = np.searchsorted(edges_s, demand.claims[0].start_s, side="right") - 1
     order = np.lexsort((value / cost, slot))
     slot = slot[order]
     # A band holds little work and little value, and is narrowest where the choice to drop is made:
@@ -93,6 +117,40 @@ def _share_before(amount: Floats, slot: Ints) -> Floats:
     totals = np.bincount(slot, amount)
     before = np.cumsum(amount) - amount / 2 - (np.cumsum(totals) - totals)[slot]
     return np.clip(before / totals[slot], 0, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class GapClasses:
+    """Gaps that end in the same period and are of like length. Means are weighted by tokens."""
+
+    edges_s: Floats
+    """Of the periods: runs of intervals in which each tier and link has one price."""
+    of_gap: Ints
+    position: Floats
+    """The mean place of a token in its prompt."""
+    start_s: Floats
+    arrival_s: Floats
+    open_s: Floats
+    """From here to `close_s`, some member may be restored or recomputed."""
+    close_s: Floats
+
+
+def choose_classes(gaps: Gaps, edges_s: Floats) -> GapClasses:
+    edges_s = np.append(edges_s[: -1 : math.ceil((len(edges_s) - 1) / _MOST_PERIODS)], edges_s[-1])
+    length_s = gaps.arrival_s - gaps.start_s
+    octave = np.log2(length_s / np.average(length_s, weights=gaps.tokens)).clip(-_GAP_OCTAVES, _GAP_OCTAVES)
+    slot = np.searchsorted(edges_s, gaps.arrival_s, side="right")
+    key = slot * (2 * _GAP_OCTAVES + 1) + octave.round().astype(np.int64)
+    of_gap = (np.cumsum(np.bincount(key) > 0) - 1)[key]
+    tokens = np.bincount(of_gap, gaps.tokens)
+    position, start_s, arrival_s = (
+        np.bincount(of_gap, gaps.tokens * column) / tokens
+        for column in (gaps.first_token + gaps.tokens / 2, gaps.start_s, gaps.arrival_s)
+    )
+    open_s, close_s = start_s.copy(), arrival_s.copy()
+    np.minimum.at(open_s, of_gap, gaps.start_s)
+    np.maximum.at(close_s, of_gap, gaps.deadline_s)
+    return GapClasses(edges_s, of_gap, position, start_s, arrival_s, open_s, close_s)
 
 
 def choose_cards(floor: StepFloor, usages: Floats) -> Floats:

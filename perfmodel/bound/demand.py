@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.bound.alone import least_decode_s, least_prefill_s
-from perfmodel.bound.sharing import borrowed_tokens, possible_hit_tokens, tree_levels
+from perfmodel.bound.reuse import Gaps, store_capacity
+from perfmodel.bound.sharing import borrowed_tokens, possible_hit_tokens, reuse_gaps, tree_levels
 from perfmodel.bound.steps import AREA, CONTEXT, DECODES, OWNED, PREFILL, USES, StepFloor
 from perfmodel.bound.usage import Flags, trace_usage
+from perfmodel.bound.windows import Claims
 from perfmodel.errors import InputError
 from perfmodel.latency.table import StepTable
 from perfmodel.spec import Deployment
@@ -18,16 +20,6 @@ DECODE_USES = [DECODES, CONTEXT, OWNED]
 
 # A simulator that lands exactly on a limit may round either way, and so may we.
 _ROUNDING = 1e-9
-
-
-@dataclass(frozen=True, eq=False)
-class Claims:
-    """Work that must be done inside windows: one column of `amounts` for each window."""
-
-    uses: list[int]
-    amounts: Floats
-    start_s: Floats
-    end_s: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +46,8 @@ class Demand:
     claims: tuple[Claims, ...]
     """One column for each of them. A shared block is in its first user's prefill."""
     shared: SharedBlocks
+    gaps: Gaps
+    store_capacity: Floats
 
     def amounts(self) -> Floats:
         """Every use of each request."""
@@ -102,7 +96,8 @@ def trace_demand(
         np.where(possible, np.cumsum(possible) - 1, -1)[usage.first_user],
         tree.leaf[feasible],
     )
-    return Demand(floor, feasible, claims, shared)
+    gaps = reuse_gaps(usage, levels, feasible, first_token_by_s)
+    return Demand(floor, feasible, claims, shared, gaps, store_capacity(deployment))
 
 
 def _limits(name: str, limits_s: Floats, requests: int) -> Floats:

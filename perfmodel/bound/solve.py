@@ -9,11 +9,20 @@ from itertools import count
 import numpy as np
 
 from perfmodel.bound.binding import Binding, what_binds
-from perfmodel.bound.certificate import Certificate, certify, intervals
-from perfmodel.bound.coarsen import Load, choose_cards, choose_edges, choose_groups, even_load, likely_usages
+from perfmodel.bound.certificate import Certificate, certify, free_certificate
+from perfmodel.bound.coarsen import (
+    Load,
+    choose_cards,
+    choose_classes,
+    choose_edges,
+    choose_groups,
+    even_load,
+    likely_usages,
+    with_recomputing,
+)
 from perfmodel.bound.demand import Demand, trace_demand
 from perfmodel.bound.program import solve_prices
-from perfmodel.bound.steps import USES
+from perfmodel.bound.windows import intervals
 from perfmodel.errors import InputError, unknown_name, warn
 from perfmodel.latency.table import StepTable
 from perfmodel.spec import Deployment
@@ -64,11 +73,11 @@ def solve_bound(
     rounds = list(_price_rounds(demand, value, even_load(demand), replicas))
     certificate, usage = min(rounds, key=lambda found: found[0].share(replicas), default=(None, None))
     if certificate is None or usage is None or certificate.share(replicas) >= feasible_share:
-        free = Certificate(np.zeros(1), np.zeros((USES, 0)), np.zeros(0), feasible_share)
-        certificate, share, binding = free, feasible_share, tuple[Binding, ...]()
+        certificate, share = free_certificate(demand, feasible_share), feasible_share
+        binding = tuple[Binding, ...]()
     else:
         share = certificate.share(replicas)
-        binding = what_binds(demand.floor, deployment.max_batch, certificate, usage)
+        binding = what_binds(demand.floor, deployment, replicas, certificate, usage)
     return Bound(
         objective, replicas, share, feasible_share, binding, certificate, time.perf_counter() - started_s
     )
@@ -133,6 +142,7 @@ def _price_rounds(
     demand: Demand, value: Floats, load: Load, replicas: int
 ) -> Iterator[tuple[Certificate, Floats]]:
     """Ever finer certificates, each with its schedule's usage. None at all if the load evidently fits."""
+    load = with_recomputing(demand, load, replicas)
     if not load.excess_s(replicas).any():
         return
     usages, certificate, ruled_out = likely_usages(demand), None, list[float]()
@@ -141,11 +151,13 @@ def _price_rounds(
             return
         edges_s = choose_edges(load, replicas, slots, certificate)
         group = choose_groups(demand, value, edges_s, certificate)
-        solution = solve_prices(demand, value, group, edges_s, choose_cards(demand.floor, usages), replicas)
+        cards = choose_cards(demand.floor, usages)
+        classes = choose_classes(demand.gaps, edges_s) if load.recomputes else None
+        solution = solve_prices(demand, value, group, edges_s, cards, replicas, classes)
         if solution is None:
             warn("The bound's linear program could not be solved. The bound holds, but may be loose.")
             return
-        certificate = certify(demand, value, edges_s, solution.prices)
+        certificate = certify(demand, value, edges_s, solution.prices, solution.store_prices)
         yield certificate, solution.usage
         ruled_out.append(max(value.sum() - certificate.share(replicas), 0.0))
         worth = certificate.time_price * np.diff(edges_s)
@@ -155,6 +167,6 @@ def _price_rounds(
 def _worth_refining(demand: Demand, load: Load, last: Certificate | None, ruled_out: list[float]) -> bool:
     if last is None or len(last.edges_s) == len(load.edges_s):
         return False
-    first, stop = intervals(demand.claims[-1], last.edges_s)
+    first, stop = intervals(demand.claims[-1].start_s, demand.claims[-1].end_s, last.edges_s)
     unsettled = max(ruled_out) > (1 + _DISAGREEMENT) * min(ruled_out)
     return unsettled and (len(first) <= _FEW_REQUESTS or bool(np.mean(stop - first) <= _SPARSE_SPAN))

@@ -77,3 +77,12 @@ def common_tokens(left, right):
 def make_case(trace, deployment, table, ttft_limit_s, tpot_limit_s):
     ones = np.ones(len(trace))
     return Case(trace, deployment, table, ones * ttft_limit_s, ones * tpot_limit_s)
+
+
+def tiered(hbm, dram=0, nvme=0, host_link=1e9, nvme_link=1e9, **limits):
+    """A deployment with tiers in tokens, and links in tokens a second."""
+    token_bytes = deployment(tp=1).kv_bytes_per_token
+    rates = {"host_gb_per_s": host_link * token_bytes / 1e9, "nvme_gb_per_s": nvme_link * token_bytes / 1e9}
+    sizes = {"kv_tokens": hbm, "dram_bytes": dram * token_bytes, "nvme_bytes": nvme * token_bytes}
+    hardware = HARDWARE.model_copy(update=rates)
+    return Deployment(model=MODEL, hardware=hardware, tp=1, block_size=1, **sizes, **limits)

@@ -44,6 +44,10 @@ def test_a_steady_stream_at_twice_capacity(
     assert bound.share == bound.certificate.share(3)
     assert bound.binding[0].resource == resource
     assert sum(binding.share for binding in bound.binding) == pytest.approx(1)
+    # What is served grows in proportion to the resource that binds.
+    (size,) = [3] if resource == "replica time" else list(limits.values())[:1]
+    units = size * case.deployment.kv_bytes_per_token / 1e9 if resource == "HBM capacity" else size
+    assert bound.binding[0].worth == pytest.approx(0.5 / units, rel=0.15)
 
 
 def test_the_objectives_prefer_different_requests():
