@@ -10,17 +10,31 @@ from numpy.typing import NDArray
 from perfmodel.sim.estimate import FEATURES
 from perfmodel.sim.state import Forest
 
+# A short prompt takes one step or two by chance. The likelier outcome is nearer on average than their mean.
+_ROBUST_SCALE = 0.1
+
 
 def boost(
     features: NDArray[np.float32], target: NDArray[np.float64], trees: int, depth: int, **settings: Any
 ) -> tuple[Any, Forest]:
-    """Train a booster, and flatten it."""
+    """Train a booster, and flatten it. Unless `settings` name an objective, it aims near the median."""
     import xgboost
+
+    def robust(predicted: NDArray[np.float32], _: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Pseudo-Huber loss by reweighted least squares, whose steps cannot overshoot as Newton's do."""
+        error = predicted - target
+        weight = 1 / np.hypot(1.0, error / _ROBUST_SCALE)
+        return weight * error, weight
 
     base = float(np.float32(np.median(target)))
     # One thread, so that the trees are the same on every machine.
     settings |= {"max_depth": depth, "base_score": base, "tree_method": "hist", "nthread": 1}
-    booster = xgboost.train(settings, xgboost.DMatrix(features, target, nthread=1), trees)
+    booster = xgboost.train(
+        settings,
+        xgboost.DMatrix(features, target, nthread=1),
+        trees,
+        obj=None if "objective" in settings else robust,
+    )
     return booster, _flatten(booster, depth, base, float(features[:, 0].max()))
 
 

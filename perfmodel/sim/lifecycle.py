@@ -42,11 +42,7 @@ def admit(engine: Engine, r: int) -> bool:
     request.computed = kv.hit_tokens(sim, r, request.replica)
     kv.hold(sim, r, request.replica, request.target)
     _take_seat(sim, r)
-    waited_s = max(sim.clock.now_s - request.arrival_s - request.restore_s, 0.0)
-    if request.preemptions == 0:
-        request.queue_s = waited_s
-    elif request.generated == 0:
-        request.lost_s = waited_s - request.queue_s
+    request.started = False
     if needs_transfer:
         request.stage = RESTORE
         queues.set_pending(sim, r, request.target - request.planned * sim.limits.block_size)

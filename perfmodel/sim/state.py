@@ -27,7 +27,7 @@ class Request(Record):
     ttft_limit_s: float
     tpot_limit_s: float
     queue_s: float
-    """Its wait in the queue for its first admission."""
+    """Its wait for its first chunk, less `restore_s`. A restored request may wait for it in its seat."""
     restore_s: float
     """Its wait for transfers, before its first token."""
     lost_s: float
@@ -64,6 +64,8 @@ class Request(Record):
     """Its neighbours among the running requests, in order of admission."""
     cursor: int
     """The first node on its path that may still lack blocks."""
+    started: bool
+    """Whether it has had a chunk since it was last admitted."""
     planned: int
     """The leading blocks that it is to have in HBM before its prefill starts."""
     staged: int

@@ -70,6 +70,8 @@ def _grant(sim: Cluster, r: int, tokens: int) -> None:
     """Add up to `tokens` of a running prefill to the step."""
     request = sim.requests[r]
     here = sim.replicas[request.replica]
+    if not request.started:
+        _count_wait(sim, r)
     if request.chunk == 0:
         request.computed = max(request.computed, kv.running_hit_tokens(sim, r))
     granted = min(tokens, here.budget, request.target - request.computed)
@@ -80,6 +82,17 @@ def _grant(sim: Cluster, r: int, tokens: int) -> None:
         request.prefilled = min(request.prefilled + granted, request.input_tokens)
     queues.set_pending(sim, r, request.target - request.computed)
     kv.fill(sim, r)
+
+
+@jit
+def _count_wait(sim: Cluster, r: int) -> None:
+    request = sim.requests[r]
+    request.started = True
+    waited_s = max(sim.clock.now_s - request.arrival_s - request.restore_s, 0.0)
+    if request.prefilled == 0:
+        request.queue_s = waited_s
+    elif request.generated == 0:
+        request.lost_s = waited_s - request.queue_s
 
 
 @jit
