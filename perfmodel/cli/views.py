@@ -135,8 +135,10 @@ def _ceiling_answer(result: Ceiling) -> None:
         say(f"  {percent(1 - result.feasible_alone_share)} of {unit} miss even alone, or are rejected.")
     if not result.binding:
         say("  Capacity rules out nothing.")
-    for binding in (each for each in result.binding if each.share >= 0.01):
-        say(f"  Bound by {binding.resource} ({binding.share:.0%} of the price){_when(binding.periods_s)}.")
+    for binding in (each for each in result.binding if each.periods_s or each.share >= 0.01):
+        say(f"  Bound by {binding.resource}{_when(binding.periods_s)}.")
+        worth = min(binding.worth, result.feasible_alone_share - result.share)
+        say(f"    At the margin, {binding.unit} is worth up to {worth * 100:.2g} points.")
 
 
 def _when(periods_s: tuple[tuple[float, float], ...]) -> str:
