@@ -58,6 +58,7 @@ def receive(engine: Engine, r: int) -> None:
     sim = engine.sim
     request = sim.requests[r]
     restoring.count_time(engine, r)
+    restoring.count_blocks(engine, r)
     if request.stage == PREFETCH:
         _queue(engine, r)
     else:

@@ -2,7 +2,7 @@
 
 from perfmodel.sim import fluid, links, tiers
 from perfmodel.sim.compiled import jit
-from perfmodel.sim.state import HBM, Engine
+from perfmodel.sim.state import HBM, RESTORE, Engine
 
 
 @jit
@@ -28,30 +28,25 @@ def prefetch(engine: Engine, r: int) -> bool:
     )
     if not (from_nvme and tiers.stage(sim, r, blocks)):
         return False
-    _begin(engine, r, tiers.LAST_HOP)
+    links.begin(engine, r, tiers.LAST_HOP)
     return True
 
 
 @jit
 def restore(engine: Engine, r: int) -> None:
     """Start a plan's hops into the HBM that the request has just been given."""
-    sim = engine.sim
-    _begin(engine, r, tiers.HOPS)
-    request = sim.requests[r]
-    if request.generated == 0:
-        offloaded = (
-            request.planned - sim.reach[HBM] - tiers.stretch_blocks(sim, tiers.FAR_HBM, request.planned)
-        )
-        request.offloaded_blocks += offloaded
+    links.begin(engine, r, tiers.HOPS)
 
 
 @jit
-def _begin(engine: Engine, r: int, hops: int) -> None:
-    links.begin(engine, r, hops)
+def count_blocks(engine: Engine, r: int) -> None:
+    """A transfer has arrived. A cancelled one brought nothing, so it is not counted."""
     request, crossing = engine.sim.requests[r], engine.hidden.hop_blocks
     if request.generated == 0:
         request.nvme_blocks += crossing[r, tiers.NVME_HOP] + crossing[r, tiers.FAR_NVME_HOP]
         request.remote_blocks += crossing[r, tiers.REPLICA_HOP]
+        if request.stage == RESTORE:
+            request.offloaded_blocks += crossing[r, tiers.LAST_HOP] + crossing[r, tiers.FAR_HOST_HOP]
 
 
 @jit

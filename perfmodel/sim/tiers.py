@@ -18,12 +18,11 @@ _LINKS_EACH = len(LINKS)
 # A transfer crosses these links in turn. The first two are the other replica's.
 _HOP_LINKS = (_NVME, _HOST, _REPLICA, _NVME, _HOST)
 HOPS = len(_HOP_LINKS)
-FAR_NVME_HOP, _FAR_HOST_HOP, REPLICA_HOP, NVME_HOP, LAST_HOP = range(HOPS)
+FAR_NVME_HOP, FAR_HOST_HOP, REPLICA_HOP, NVME_HOP, LAST_HOP = range(HOPS)
 # The paper's P(k): the hops that each stretch takes.
 _PATHS = np.array(
     [[0, 0, 0, 0, 0], [0, 0, 0, 0, 1], [0, 0, 0, 1, 1], [0, 0, 1, 0, 0], [0, 1, 1, 0, 0], [1, 1, 1, 0, 0]]
 )
-FAR_HBM = 3
 
 MOST_STAGED = 0.5
 """The share of DRAM that prefetches and spills may pin, so that a long queue cannot empty the cache."""
