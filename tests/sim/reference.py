@@ -1,12 +1,24 @@
 """A slow, plain simulator that the engine must match. It shares no code with the engine.
 
 It takes every step, and keeps every KV block by name. Whatever the engine keeps as a running total is
-counted afresh here. The policies are in `reference_policies.py`.
+counted afresh here. Tiers and links are in `reference_memory.py`, and policies in `reference_policies.py`.
 """
 
 import math
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
+
+from tests.sim.reference_memory import HOPS, Hits, Link, Memory
+
+
+@dataclass(eq=False)
+class Transfer:
+    began_s: float
+    places: list
+    hops: list
+    """The link and the bytes of each hop that it has yet to finish."""
+    ready_s: float = math.inf
+    """While it pays a hop's overhead: when its bytes start to flow."""
 
 
 @dataclass(eq=False)
@@ -30,7 +42,13 @@ class Request:
     """Prefill tokens still needed, as of when it last queued or was scheduled."""
     prefilled: int = 0
     preemptions: int = 0
-    started_s: float = math.nan
+    planned: int = 0
+    transfer: Transfer | None = None
+    restored: Counter = field(default_factory=Counter)
+    """Blocks that arrived before its first token, by kind."""
+    restore_s: float = 0.0
+    waits_s: dict = field(default_factory=dict)
+    """By the preemptions before it: the time from arrival to a first chunk, less restores."""
     first_token_s: float = math.nan
     finished_s: float = math.nan
 
@@ -57,66 +75,17 @@ def prompt_blocks(tree, r, block_size):
     return list(enumerate(node_of_token[block_size - 1 :: block_size]))
 
 
-class Memory:
-    """One replica's KV blocks. Each is held, or cached, or empty."""
-
-    def __init__(self, deployment, events):
-        self.capacity, self.block_size = deployment.kv_blocks, deployment.block_size
-        self.caching, self.events = deployment.prefix_caching, events
-        self.users = {}
-        self.cached = OrderedDict()
-        """Blocks with contents and no user, the least recently used first."""
-        self.filled = set()
-
-    def missing(self, request, tokens):
-        """The blocks that the request lacks for a context of `tokens`."""
-        return [request.block(i) for i in range(len(request.held), math.ceil(tokens / self.block_size))]
-
-    def fits(self, blocks):
-        return len(self.users.keys() | blocks) <= self.capacity
-
-    def hold(self, request, tokens):
-        for block in self.missing(request, tokens):
-            self.events["share"] += block in self.users
-            self.cached.pop(block, None)
-            self.users.setdefault(block, set()).add(request)
-            request.held.append(block)
-        while len(self.users) + len(self.cached) > self.capacity:
-            self.evict(next(iter(self.cached)))
-
-    def evict(self, block):
-        del self.cached[block]
-        self.filled.remove(block)
-        self.events["evict"] += 1
-
-    def fill(self, request):
-        if self.caching:
-            self.filled.update(request.held[: request.computed // self.block_size])
-
-    def hit_tokens(self, request):
-        blocks = 0
-        while (blocks + 1) * self.block_size < request.context and request.block(blocks) in self.filled:
-            blocks += 1
-        return blocks * self.block_size
-
-    def release(self, request):
-        while request.held:
-            block = request.held.pop()
-            self.users[block].remove(request)
-            if not self.users[block]:
-                del self.users[block]
-                if block in self.filled:
-                    self.cached[block] = None
-
-
 class Replica:
     def __init__(self, cluster):
         self.cluster, self.policy, self.events = cluster, cluster.policy, cluster.events
         self.seats = cluster.deployment.seats
         self.memory = Memory(cluster.deployment, cluster.events)
+        self.links = {name: Link(*link) for name, link in cluster.deployment.links.items()}
         self.waiting = []
         self.running = []
         """In order of admission."""
+        self.prefills = []
+        """In the order in which their restores, if any, ended."""
         self.chunks = {}
         """The step's prefill tokens, by request."""
         self.budget = 0
@@ -132,10 +101,6 @@ class Replica:
     def decodes(self):
         return [request for request in self.running if request.decoding]
 
-    @property
-    def prefills(self):
-        return [request for request in self.running if not request.decoding]
-
     def queue(self, lane):
         return sorted((request for request in self.waiting if request.lane == lane), key=lambda r: r.rank)
 
@@ -144,8 +109,57 @@ class Replica:
         is_open = self.may_admit and lane not in self.blocked_lanes and len(self.running) < self.seats
         return self.queue(lane)[:1] if is_open else []
 
+    def plan(self, request):
+        hits = Hits(self, request)
+        has_choice = len(hits.places) > hits.in_hbm
+        request.planned = self.policy.restore(self, request, hits) if has_choice else hits.in_hbm
+        return hits
+
+    def wait(self, request):
+        hits = self.plan(request)
+        reads_nvme = {"nvme", "far nvme"} & set(hits.places[: request.planned])
+        if self.policy.prefetch and reads_nvme and self.memory.pin(request, request.planned):
+            self.events["prefetch"] += 1
+            self.send(request, hits, HOPS[:-1])
+        else:
+            self.enqueue(request)
+
+    def send(self, request, hits, hops):
+        request.transfer = Transfer(
+            self.now_s, hits.places[: request.planned], hits.hops(request.planned, hops)
+        )
+        self.events.update({f"from {place}" for place in request.transfer.places})
+        self.events["five hops"] += len(request.transfer.hops) == len(HOPS)
+        self.cluster.start_hop(request)
+
+    def end_transfer(self, request):
+        if not request.generated:
+            request.restore_s += self.now_s - request.transfer.began_s
+        request.transfer = None
+
+    def receive(self, request):
+        places, admitted = request.transfer.places, request in self.running
+        self.end_transfer(request)
+        for place in [] if request.generated else places:
+            request.restored["offloaded"] += admitted and "hbm" not in place
+            request.restored["nvme"] += "nvme" in place
+            request.restored["remote"] += "far" in place
+        if admitted:
+            self.events["restore own blocks"] += len(places) * self.memory.block_size > request.input
+            request.computed = len(places) * self.memory.block_size
+            self.memory.fill(request)
+            self.start_prefill(request)
+        else:
+            self.enqueue(request)
+        self.wake()
+
+    def wake(self):
+        if self.turn_s == math.inf:
+            self.turn_s = self.now_s
+
     def enqueue(self, request):
-        request.expected = request.context - self.memory.hit_tokens(request)
+        reused = max(self.memory.hit_tokens(request), request.planned * self.memory.block_size)
+        request.expected = request.context - reused
         request.lane, request.key = self.policy.order(self, request)
         self.waiting.append(request)
 
@@ -157,11 +171,12 @@ class Replica:
             request, most = self.policy.batch(self)
             if request is None:
                 break
-            if request in self.running or self.admit(request):
-                self.schedule(request, min(most, self.budget))
-            else:
+            if request not in self.running and not self.admit(request):
                 self.blocked_lanes.add(request.lane)
                 self.events["no room"] += 1
+            elif not request.transfer:
+                self.events["pass a restore"] += any(other.transfer for other in self.running)
+                self.schedule(request, min(most, self.budget))
         self.turn_s = self.now_s + self.step_s() if self.decodes or self.chunks else math.inf
 
     def step_s(self):
@@ -180,29 +195,50 @@ class Replica:
     def preempt(self, request):
         self.events["preempt decode" if request.decoding else "preempt prefill"] += 1
         request.preemptions += 1
+        if request.transfer:
+            link = request.transfer.hops[0][0]
+            self.events["cancel flow" if request in link.left_bytes else "cancel overhead"] += 1
+            link.flow_until(self.now_s)
+            link.left_bytes.pop(request, None)
+            self.end_transfer(request)
         self.vacate(request)
-        self.enqueue(request)
+        self.wait(request)
 
     def vacate(self, request):
         self.running.remove(request)
+        self.prefills = [other for other in self.prefills if other is not request]
         self.memory.release(request)
         request.decoding, request.computed = False, 0
 
     def admit(self, request):
         if not self.memory.fits(self.memory.missing(request, request.context + (request.generated > 0))):
             return False
+        hits = self.plan(request)
         self.waiting.remove(request)
         self.running.append(request)
         self.memory.hold(request, request.context)
-        if math.isnan(request.started_s):
-            request.started_s = self.now_s
+        request.computed = hits.in_hbm * self.memory.block_size
+        self.events["hit"] += request.computed > 0
+        self.events["hit own blocks"] += request.computed > request.input
+        if request.planned > hits.in_hbm:
+            request.expected = request.context - request.planned * self.memory.block_size
+            self.send(request, hits, HOPS)
+        else:
+            self.start_prefill(request)
         return True
 
+    def start_prefill(self, request):
+        self.prefills.append(request)
+        self.memory.pinned.pop(request, None)
+
     def schedule(self, request, most):
+        if not request.generated:
+            request.waits_s.setdefault(
+                request.preemptions, self.now_s - request.arrival_s - request.restore_s
+            )
         # A chunk is one run of tokens, so it can skip only before it starts.
         if request not in self.chunks and (hit := self.memory.hit_tokens(request)) > request.computed:
-            self.events["skip" if request.computed else "hit"] += 1
-            self.events["hit own blocks"] += hit > request.input
+            self.events["skip"] += 1
             request.computed = hit
         tokens = min(most, request.context - request.computed)
         self.chunks[request] = self.chunks.get(request, 0) + tokens
@@ -218,8 +254,9 @@ class Replica:
             request.generated += 1
             self.memory.fill(request)
             self.finish_if_done(request)
-        for request in self.prefills:
+        for request in list(self.prefills):
             if request.computed == request.context:
+                self.prefills.remove(request)
                 request.decoding = True
                 if not request.generated:
                     request.generated, request.first_token_s = 1, self.now_s
@@ -255,16 +292,20 @@ class Cluster:
         self.unsent = deque(self.requests[len(self.arriving) :])
 
     def run(self):
+        links = [link for replica in self.replicas for link in replica.links.values()]
         while True:
-            replica = min(self.replicas, key=lambda each: each.turn_s)
-            if self.arriving and self.arriving[0].arrival_s <= replica.turn_s:
+            # Of those due at one instant, the first listed goes first.
+            timers = [(replica.turn_s, self.turn, replica) for replica in self.replicas]
+            timers += [(link.due_s, self.end_hop, link) for link in links]
+            timers += [(r.transfer.ready_s, self.start_flow, r) for r in self.requests if r.transfer]
+            due_s, handle, subject = min(timers, key=lambda timer: timer[0])
+            if self.arriving and self.arriving[0].arrival_s <= due_s:
                 self.now_s = self.arriving[0].arrival_s
-                self.events["tie"] += self.now_s == replica.turn_s
+                self.events["tie"] += self.now_s == due_s
                 self.arrive(self.arriving.popleft())
-            elif replica.turn_s < math.inf:
-                self.now_s = replica.turn_s
-                replica.finish_step()
-                replica.begin_step()
+            elif due_s < math.inf:
+                self.now_s = due_s
+                handle(subject)
             else:
                 return self
 
@@ -275,9 +316,30 @@ class Cluster:
             return
         request.replica = self.route(self, request)
         replica = self.replicas[request.replica]
-        replica.enqueue(request)
-        if replica.turn_s == math.inf:
-            replica.turn_s = self.now_s
+        replica.wait(request)
+        replica.wake()
+
+    def turn(self, replica):
+        replica.finish_step()
+        replica.begin_step()
+
+    def start_hop(self, request):
+        request.transfer.ready_s = self.now_s + request.transfer.hops[0][0].latency_s
+
+    def start_flow(self, request):
+        link, size_bytes = request.transfer.hops[0]
+        self.events["share a link"] += bool(link.left_bytes)
+        link.flow_until(self.now_s)
+        link.left_bytes[request], request.transfer.ready_s = size_bytes, math.inf
+
+    def end_hop(self, link):
+        link.flow_until(self.now_s)
+        request = min(link.left_bytes, key=lambda r: (link.left_bytes[r], r.id))
+        del link.left_bytes[request], request.transfer.hops[0]
+        if request.transfer.hops:
+            self.start_hop(request)
+        else:
+            self.replicas[request.replica].receive(request)
 
     def send_next(self):
         """In a closed loop, the client whose request has just ended sends another."""

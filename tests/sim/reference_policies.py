@@ -3,6 +3,8 @@
 import math
 from collections import Counter
 
+from tests.sim.reference_memory import Hits, expected_s
+
 TIER_1, TIER_2, LATE = range(3)
 
 
@@ -31,7 +33,34 @@ def unfinished(replica):
     return [request for request in replica.prefills if request.computed < request.context]
 
 
+def prefill_s(replica, request, cached):
+    """On the batch as it is, with every full chunk priced as the middle one."""
+    deployment, table = replica.cluster.deployment, replica.cluster.table
+    batch = min(len(replica.decodes), replica.seats - 1), sum(r.computed for r in replica.decodes)
+    room = deployment.chunk - batch[0]
+    steps, rest = divmod(request.context - cached, room)
+    full_s = table.step_s(*batch, [(room, cached + (steps - 1) * room / 2)]) if steps else 0
+    return steps * full_s + (table.step_s(*batch, [(rest, request.context - rest)]) if rest else 0)
+
+
+def quickest(replica, request, hits, most):
+    """It weighs stopping at the end of each tier's blocks, and at `most`."""
+    ends = {
+        min(at + 1, most) for at, place in enumerate(hits.places) if [place] != hits.places[at + 1 : at + 2]
+    }
+
+    def total_s(blocks):
+        return hits.transfer_s(blocks) + prefill_s(replica, request, blocks * replica.memory.block_size)
+
+    return min(sorted(ends | {hits.in_hbm}), key=total_s)
+
+
 class Fcfs:
+    prefetch = False
+
+    def restore(self, replica, request, hits):
+        return len(hits.places)
+
     def order(self, replica, request):
         return 0, request.arrival_s
 
@@ -56,19 +85,42 @@ class Sjf(Edf):
 
 
 class CascadeLiteral:
+    prefetch = True
+    restores_without_budget = False
+
     def __init__(self, regime_s, gamma):
         """`regime_s` maps (uncached tokens, decodes) to seconds, and never falls as decodes grow."""
         self.regime_s, self.gamma = regime_s, gamma
 
+    def budget_s(self, replica, request):
+        return request.ttft_limit_s - request.latency_s - (replica.now_s - request.arrival_s)
+
     def has_budget(self, replica, request):
-        return request.ttft_limit_s - request.latency_s > replica.now_s - request.arrival_s
+        return self.budget_s(replica, request) > 0
+
+    def estimate(self, replica, request):
+        """Set L_r for the request's plan, and return the part of it that is transfer."""
+        hits = Hits(replica, request)
+        blocks = min(max(request.planned, hits.in_hbm), len(hits.places))
+        tokens, most = request.context - blocks * replica.memory.block_size, replica.seats - 1
+        actual_s, max_s = self.regime_s(tokens, min(len(replica.decodes), most)), self.regime_s(tokens, most)
+        request.latency_s = ((actual_s + max_s) / 2 + hits.transfer_s(blocks)) * self.gamma
+        return hits.transfer_s(blocks) * self.gamma
+
+    def restore(self, replica, request, hits):
+        best = request.planned = quickest(replica, request, hits, len(hits.places))
+        replica.events["recompute"] += best < len(hits.places)
+        budget_s = self.estimate(replica, request) + self.budget_s(replica, request)
+        if self.restores_without_budget and (budget_s <= 0 or request.generated):
+            return best
+        most = max(n for n in range(len(hits.places) + 1) if hits.transfer_s(n) <= max(budget_s, 0))
+        replica.events["budget cuts a restore"] += hits.in_hbm < most < best
+        return quickest(replica, request, hits, most)
 
     def order(self, replica, request):
         if request.generated:
             return (TIER_1 if request.first_token_s <= deadline_s(request) else LATE), -math.inf
-        tokens, most = request.input - replica.memory.hit_tokens(request), replica.seats - 1
-        actual_s, max_s = self.regime_s(tokens, min(len(replica.decodes), most)), self.regime_s(tokens, most)
-        request.latency_s = (actual_s + max_s) / 2 * self.gamma
+        self.estimate(replica, request)
         if self.has_budget(replica, request):
             return TIER_1, deadline_s(request) - request.latency_s
         return TIER_2, deadline_s(request)
@@ -85,12 +137,23 @@ class CascadeLiteral:
         return self.tier_2(replica, may_admit=not replica.queue(TIER_1)), math.inf
 
     def victim(self, replica):
-        if replica.prefills:
-            return max(replica.prefills, key=rank)
-        return ([request for request in replica.running if request.lane != TIER_1] or replica.running)[-1]
+        unanswered = [request for request in reversed(replica.running) if not request.generated]
+        if not unanswered:
+            return ([request for request in replica.running if request.lane != TIER_1] or replica.running)[-1]
+        victim = max(unanswered, key=lambda r: (r.lane != TIER_1, deadline_s(r) - r.latency_s))
+        memory, deployment = replica.memory, replica.cluster.deployment
+        blocks = victim.computed // memory.block_size
+        if deployment.offloads and blocks > memory.pinned.get(victim, 0):
+            back_s = expected_s(replica.links["host"], blocks * deployment.block_bytes)
+            replica.events["pin victim"] += back_s <= self.budget_s(replica, victim) and memory.pin(
+                victim, blocks
+            )
+        return victim
 
 
 class Cascade(CascadeLiteral):
+    restores_without_budget = True
+
     def __init__(self, regime_s, gamma, tier2_share):
         super().__init__(regime_s, gamma)
         self.share, self.peak_decodes = tier2_share, Counter()
@@ -114,6 +177,7 @@ class Cascade(CascadeLiteral):
         for request in replica.queue(TIER_2):
             if deadline_s(request) < replica.now_s:
                 request.lane = LATE
+                replica.events["unpin late"] += replica.memory.pinned.pop(request, 0) > 0
                 replica.events["late"] += 1
 
     def promote(self, replica):
@@ -124,3 +188,15 @@ class Cascade(CascadeLiteral):
             for request in replica.queue(TIER_2):
                 request.lane, request.key = self.order(replica, request)
                 replica.events["promote"] += request.lane == TIER_1
+
+
+class CascadeScheduling(Cascade):
+    prefetch, restore, victim = False, Fcfs.restore, Edf.victim
+
+
+class CascadeMemory(Cascade):
+    batch = Fcfs.batch
+
+    def order(self, replica, request):
+        self.estimate(replica, request)
+        return TIER_1, request.arrival_s

@@ -69,6 +69,10 @@ class Scenario:
             "edf": reference_policies.Edf(),
             "sjf": reference_policies.Sjf(),
             "cascade": reference_policies.Cascade(self.regime_s, GAMMA, self.tier2_share),
+            "cascade-scheduling": reference_policies.CascadeScheduling(
+                self.regime_s, GAMMA, self.tier2_share
+            ),
+            "cascade-memory": reference_policies.CascadeMemory(self.regime_s, GAMMA, self.tier2_share),
             "cascade-literal": reference_policies.CascadeLiteral(self.regime_s, GAMMA),
         }[name]
         route = getattr(reference_policies, self.router.replace("-", "_"))
@@ -122,7 +126,49 @@ def scenario(seed, count=30):
     )
 
 
-COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "ttft_s", "e2e_s", "hit_tokens", "preemptions")
+def with_tiers(case, dram_blocks, nvme_blocks, **links):
+    """Each link is (seconds of overhead, seconds per block), or None for hardware without it."""
+    limits, changes = case.deployment, {}
+    for name, link in links.items():
+        changes[f"{name}_latency_us"] = link[0] * 1e6 if link else 0.0
+        changes[f"{name}_gb_per_s"] = limits.block_bytes / link[1] / 1e9 / limits.tp if link else None
+    fields = {
+        "hardware": limits.hardware.model_copy(update=changes),
+        "dram_bytes": dram_blocks * limits.block_bytes,
+        "nvme_bytes": nvme_blocks * limits.block_bytes,
+    }
+    return replace(case, deployment=limits.model_copy(update=fields))
+
+
+@cache
+def tiered(seed, count=45):
+    """Prompts that come back after their blocks have spilled, over links that rival recomputing."""
+    case, rng = scenario(seed, count), np.random.default_rng([seed, 1])
+    size, step_s = case.deployment.block_size, case.table.step_s(2, 40, [(4, 8)])
+    stems = ["".join(rng.choice(list("abcd"), 30)) for _ in range(rng.integers(3, 8))]
+    prompts = [rng.choice(stems)[: rng.integers(8, 31)] + "e" * rng.integers(3) for _ in range(count)]
+    trace = make_trace(case.trace.arrival_s, list(map(len, prompts)), case.trace.output_tokens, prompts)
+    limits = case.deployment.model_copy(
+        update={"prefix_caching": True, "kv_tokens": int(rng.choice([48, 64, 80]))}
+    )
+
+    def link(*shares):
+        token_s = 2.0 ** round(math.log2(step_s * rng.choice(shares) / limits.chunk))
+        return float(rng.choice([0, 0.5, 4])), size * token_s
+
+    dram, nvme = [(12, 0), (80, 0), (0, 60), (12, 30), (40, 200), (60, 200), (40, 60)][seed % 7]
+    return with_tiers(
+        replace(case, trace=trace, deployment=limits),
+        dram // size,
+        nvme // size,
+        host=link(0.05, 0.2, 0.5),
+        nvme=link(0.1, 0.4, 2),
+        replica=link(0.05, 0.4) if seed % 6 else None,
+    )
+
+
+COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "lost_s", "restore_s", "ttft_s", "e2e_s")
+COLUMNS += ("preemptions", "hit_tokens", "dram_hit_tokens", "nvme_hit_tokens", "remote_hit_tokens")
 
 
 def rows(outcome):
@@ -131,11 +177,24 @@ def rows(outcome):
 
 
 def reference_rows(cluster):
-    def row(request):
-        completed = request.generated == request.output
-        times_s = request.started_s, request.first_token_s, request.finished_s
-        hit_tokens = max(request.input - request.prefilled, 0) if completed else 0
-        waits_s = [time_s - request.arrival_s for time_s in times_s]
-        return completed, request.replica, request.arrival_s, *waits_s, hit_tokens, request.preemptions
+    def hits(request):
+        """Restores count as hits only as far as the request was spared computing."""
+        total, size = max(request.input - request.prefilled, 0), cluster.deployment.block_size
+        offloaded = min(request.restored["offloaded"] * size, total)
+        nvme = min(request.restored["nvme"] * size, offloaded)
+        return total, offloaded - nvme, nvme, min(request.restored["remote"] * size, total)
+
+    def row(r):
+        if r.generated < r.output:
+            return False, r.replica, r.arrival_s, *[math.nan] * 5, *[0] * 5
+        queue_s, last_s = min(r.waits_s.values()), max(r.waits_s.values())
+        times_s = (
+            queue_s,
+            last_s - queue_s,
+            r.restore_s,
+            r.first_token_s - r.arrival_s,
+            r.finished_s - r.arrival_s,
+        )
+        return True, r.replica, r.arrival_s, *times_s, r.preemptions, *hits(r)
 
     return np.array([row(request) for request in cluster.requests])

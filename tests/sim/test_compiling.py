@@ -13,23 +13,25 @@ import pytest
 
 import perfmodel
 from perfmodel.sim import POLICIES
-from tests.sim.scenarios import rows, scenario
+from tests.sim.scenarios import rows, scenario, tiered
 
 SCRIPT = """
 import json, sys
 from numba.core import event
-from tests.sim.scenarios import rows, scenario
+from tests.sim.scenarios import rows, scenario, tiered
 
 policies, seeds = json.loads(sys.argv[1])
 with event.install_recorder("numba:compile") as compiles:
-    results = [rows(scenario(seed).run(policy)).tobytes().hex() for policy in policies for seed in seeds]
+    cases = [make(seed) for seed in seeds for make in (scenario, tiered)]
+    results = [rows(case.run(policy)).tobytes().hex() for policy in policies for case in cases]
 print(json.dumps([results, len(compiles.buffer)]))
 """
-SEEDS = [0, 1, 2, 3, 4, 8]
+SEEDS = [0, 3, 4, 8]
 
 
 def results_here(policies):
-    return [rows(scenario(seed).run(policy)).tobytes().hex() for policy in policies for seed in SEEDS]
+    cases = [make(seed) for seed in SEEDS for make in (scenario, tiered)]
+    return [rows(case.run(policy)).tobytes().hex() for policy in policies for case in cases]
 
 
 def run_in(folder, policies, **environment):

@@ -8,13 +8,14 @@ import pytest
 
 from perfmodel.bound import OBJECTIVES, solve_bound
 from perfmodel.sim import POLICIES
-from perfmodel.sim.state import COMPLETED, DECODE, PREFILL, REJECTED, UNSENT, WAITING
+from perfmodel.sim.state import COMPLETED, DECODE, DRAM, HBM, PREFILL, REJECTED, RESTORE, UNSENT, WAITING
 from tests.bound.cases import linear_table
-from tests.sim.scenarios import rows, scenario
+from tests.sim.scenarios import rows, scenario, tiered
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
 CASES = [scenario(seed) for seed in range(100, 140)]
+TIERED = [tiered(seed) for seed in range(100, 128)]
 
 
 class Watcher:
@@ -22,7 +23,7 @@ class Watcher:
 
     def __init__(self, deployment):
         self.deployment, self.now_s, self.was_full = deployment, 0.0, False
-        self.ended = {}
+        self.ended, self.links = {}, None
 
     def __call__(self, sim):
         assert sim.clock.now_s >= self.now_s
@@ -30,6 +31,8 @@ class Watcher:
         self.check_ends(sim)
         for replica in range(len(sim.replicas)):
             self.check_capacity(sim, replica)
+            self.check_tiers(sim, replica)
+        self.check_links(sim)
 
     def check_ends(self, sim):
         stage, finished_s = sim.requests["stage"], sim.requests["finished_s"]
@@ -42,23 +45,41 @@ class Watcher:
     def check_capacity(self, sim, replica):
         here, limits = sim.replicas[replica], self.deployment
         mine = sim.requests[sim.requests["replica"] == replica]
-        prefills, decodes = mine[mine["stage"] == PREFILL], mine[mine["stage"] == DECODE]
+        prefills, decodes = mine[np.isin(mine["stage"], [RESTORE, PREFILL])], mine[mine["stage"] == DECODE]
+        held = sim.shelves[replica, HBM].held
         assert here.waiting == np.sum(mine["stage"] == WAITING)
         assert here.running == len(prefills) + len(decodes) <= limits.max_batch
         assert len(decodes) + prefills["chunk"].sum() <= limits.chunk
-        assert 0 <= here.held_blocks <= here.held_blocks + here.cached_blocks <= limits.kv_blocks
         # A decode holds room for the token of the step under way.
         tokens = np.append(prefills["target"], here.steps - decodes["origin"] + 1)
         blocks = np.ceil(tokens / limits.block_size)
-        assert (blocks.max(initial=0) if limits.prefix_caching else blocks.sum()) <= here.held_blocks
-        assert here.held_blocks <= blocks.sum()
-        self.was_full |= here.held_blocks == limits.kv_blocks
+        assert (blocks.max(initial=0) if limits.prefix_caching else blocks.sum()) <= held <= blocks.sum()
+        self.was_full |= held == limits.kv_blocks
+
+    def check_tiers(self, sim, replica):
+        limits, shelves = self.deployment, sim.shelves[replica]
+        idle = (sim.copies["replica"] == replica) & (sim.copies["users"] == 0)
+        assert shelves["cached"].tolist() == sim.kept[idle].sum(axis=0).tolist()
+        used = shelves["held"] + shelves["cached"]
+        assert np.all(used <= [limits.kv_blocks, limits.dram_blocks, limits.nvme_blocks])
+        mine = sim.requests[sim.requests["replica"] == replica]
+        assert mine["staged"].sum() == shelves[DRAM].held <= limits.dram_blocks / 2
+        assert not mine["staged"][mine["stage"] >= PREFILL].any()
+
+    def check_links(self, sim):
+        """Since the last event, each link's transfers together got no more than its bandwidth."""
+        if self.links:
+            before, sharers = self.links
+            moved_bytes = (sim.links["served_bytes"] - before["served_bytes"]) * sharers
+            most_bytes = (sim.links["counted_s"] - before["counted_s"] + 1e-9) * before["bytes_per_s"]
+            assert np.all(moved_bytes <= most_bytes)
+        self.links = sim.links.copy(), sim.flows["length"].copy()
 
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_each_request_ends_once_within_capacity_as_time_moves_forwards(policy, exact):
     watchers = []
-    for case in CASES[:6] if exact else CASES[6:18]:
+    for case in CASES[:2] + TIERED[:2] if exact else CASES[2:6] + TIERED[2:7]:
         watchers.append(watcher := Watcher(case.deployment))
         case.run(policy, exact=exact, watch=watcher, events_per_call=1)
         too_long = case.trace.input_tokens + case.trace.output_tokens > case.deployment.longest_request
@@ -90,8 +111,33 @@ def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
 
 
 def test_the_same_input_gives_the_same_bytes(policy, overload):
-    for case in [*CASES[:5], overload]:
+    for case in [*CASES[:5], *TIERED[:5], overload]:
         assert rows(case.run(policy)).tobytes() == rows(case.run(policy, events_per_call=7)).tobytes()
+
+
+def test_queue_and_restore_are_parts_of_ttft(policy):
+    for case in TIERED:
+        outcome = case.run(policy)
+        parts_s = np.array([outcome.queue_s, outcome.restore_s, outcome.lost_s])[:, outcome.completed]
+        assert np.all(parts_s >= -1e-9)
+        assert np.all(parts_s.sum(axis=0) <= outcome.ttft_s[outcome.completed])
+
+
+def test_a_restore_takes_no_less_than_its_bytes_over_its_links(policy):
+    crossed = set()
+    for case in TIERED:
+        outcome, least_s = case.run(policy), 0.0
+        tokens = {
+            "host": outcome.dram_hit_tokens + outcome.nvme_hit_tokens,
+            "nvme": outcome.nvme_hit_tokens,
+            "replica": outcome.remote_hit_tokens,
+        }
+        for name, link in case.deployment.links.items():
+            token_s = case.deployment.kv_bytes_per_token / link.bytes_per_s
+            least_s += link.latency_s * (tokens[name] > 0) + tokens[name] * token_s
+        assert np.all((outcome.restore_s >= least_s - 1e-9)[outcome.completed])
+        crossed |= {name for name in tokens if tokens[name].any()}
+    assert crossed == {"host", "nvme", "replica"}
 
 
 def isolated_s(case, input_tokens, output_tokens, hit_tokens):
@@ -106,15 +152,15 @@ def isolated_s(case, input_tokens, output_tokens, hit_tokens):
 def test_no_request_beats_its_isolated_latency(policy):
     # Full chunks are the quickest way through a prompt on this table, though not on a ragged one.
     table, spare_s = linear_table(step_s=2, token_s=0.25, context_s=1 / 64), []
-    for case in (replace(case, table=table) for case in CASES[:8]):
+    for case in (replace(case, table=table) for case in CASES[:5] + TIERED[:3]):
         outcome, trace = case.run(policy), case.trace
         for r in np.flatnonzero(outcome.completed):
             lengths = trace.input_tokens[r], trace.output_tokens[r], outcome.hit_tokens[r]
             prefill_s, decode_s = isolated_s(case, *lengths)
             assert outcome.queue_s[r] >= 0
             assert outcome.e2e_s[r] - outcome.ttft_s[r] >= decode_s
-            spare_s.append(outcome.ttft_s[r] - outcome.queue_s[r] - prefill_s)
-    assert min(spare_s) == 0
+            spare_s.append(outcome.ttft_s[r] - outcome.queue_s[r] - outcome.restore_s[r] - prefill_s)
+    assert min(spare_s) == pytest.approx(0, abs=1e-9)
 
 
 @cache
@@ -131,8 +177,7 @@ def served_share(case, outcome, tpot_limit_s, objective):
 
 
 @cache
-def crowded(seed):
-    case = scenario(seed)
+def crowded(case):
     limits_s = np.minimum(case.ttft_limit_s, 10 * case.table.step_s(2, 40, [(4, 8)]))
     return replace(case, trace=case.trace.sped_up(4), ttft_limit_s=limits_s, clients=None, replicas=1)
 
@@ -140,12 +185,23 @@ def crowded(seed):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_no_policy_beats_the_bound(policy, objective):
     binding = 0
-    for case in map(crowded, range(100, 108)):
+    for case in map(crowded, CASES[:8]):
         tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
         bound = bound_of(case, tpot_limit_s, objective)
         assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share
         binding += bound.share < bound.feasible_alone_share
     assert binding >= 4
+
+
+@pytest.mark.parametrize("objective", OBJECTIVES)
+def test_no_policy_beats_the_bound_with_tiers(policy, objective):
+    binding = 0
+    for case in [*map(crowded, TIERED[:7]), *(case for case in TIERED[7:14] if not case.clients)]:
+        tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
+        bound = bound_of(case, tpot_limit_s, objective)
+        assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share + 1e-12
+        binding += bound.share < bound.feasible_alone_share
+    assert binding >= 3
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
