@@ -10,7 +10,7 @@ from perfmodel.bound import OBJECTIVES, solve_bound
 from perfmodel.sim import POLICIES
 from perfmodel.sim.state import COMPLETED, DECODE, DRAM, HBM, PREFILL, REJECTED, RESTORE, UNSENT, WAITING
 from tests.bound.cases import linear_table
-from tests.sim.scenarios import rows, scenario, tiered
+from tests.sim.scenarios import rows, scenario, tiered, with_tiers
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
 
@@ -108,6 +108,14 @@ def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
     np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
     assert len(calls[False]) < len(calls[True]) / 2
     assert exact.preemptions.any()
+
+
+def test_leaps_change_nothing_on_the_fitted_table_with_tiers(policy, overload):
+    case = with_tiers(overload, 4000, 40_000)
+    fluid, exact = (case.run(policy, exact=exact) for exact in (False, True))
+    np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
+    # Under overload no budget is left, and without one Algorithm 1 restores nothing.
+    assert policy == "cascade-literal" or (exact.dram_hit_tokens.any() and exact.nvme_hit_tokens.any())
 
 
 def test_the_same_input_gives_the_same_bytes(policy, overload):
