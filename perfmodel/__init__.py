@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from perfmodel.errors import InputError, PerfmodelWarning
 
 if TYPE_CHECKING:
-    from perfmodel.api import catalog, compare, export_trace, fit, predict, show_trace, upper_bound
+    from perfmodel.api import catalog, compare, export_trace, fit, predict, reproduce, show_trace, upper_bound
 
 __all__ = [
     "InputError",
@@ -18,6 +18,7 @@ __all__ = [
     "export_trace",
     "fit",
     "predict",
+    "reproduce",
     "show_trace",
     "upper_bound",
 ]

@@ -14,15 +14,18 @@ from perfmodel.analysis.ceiling import Ceiling, find_ceiling
 from perfmodel.analysis.comparison import Comparison, chosen_policies, compare_policies
 from perfmodel.analysis.fitting import FitReport, report_fit
 from perfmodel.analysis.prediction import Prediction, Query, predict_request
+from perfmodel.analysis.reproduce.claims import Reproduction
 from perfmodel.analysis.scenario import build_scenario
 from perfmodel.analysis.server import open_server
 from perfmodel.budget.bundle import Bundle, save_bundle
-from perfmodel.errors import InputError
+from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import write_text
 from perfmodel.report.model_card import FILE_NAME, model_card
+from perfmodel.report.reproduction import prepare_folder
 from perfmodel.sim import POLICIES, ROUTERS
 from perfmodel.spec import hardware_names, model_names
 
+_PAPERS = ("cascade",)
 _NOT_CSV = (".gz", ".json", ".jsonl", ".parquet", ".xlsx")
 
 
@@ -79,6 +82,24 @@ def export_trace(out: str | Path, **options: Any) -> dict[str, Any]:
     trace = paced_trace(build_scenario(options))
     workload.export_trace(trace, Path(out))
     return {"out": str(out), "requests": len(trace), "synthetic": trace.synthetic}
+
+
+def reproduce(paper: str, *, quick: bool = False, out: str | Path | None = None) -> Reproduction:
+    """Run a paper's evaluation again, and write its report to `out`, by default `<paper>-report`.
+
+    With `quick`, traces are short and sweeps have fewer points.
+    """
+    if paper not in _PAPERS:
+        raise unknown_name("paper", paper, _PAPERS)
+    folder = Path(f"{paper}-report" if out is None else out)
+    prepare_folder(paper, folder)
+    from perfmodel.analysis.reproduce.cascade.result import judge
+    from perfmodel.analysis.reproduce.cascade.study import run_study
+    from perfmodel.report.cascade.page import write_cascade
+
+    result = judge(run_study(quick), quick, str(folder))
+    write_cascade(result)
+    return result
 
 
 def catalog() -> dict[str, list[str]]:

@@ -94,6 +94,17 @@ def compare(**options: Any) -> None:
     _answer(perfmodel.compare, views.comparison, options | {"overload": not options["as_json"]})
 
 
+@app.command()
+@takes(
+    JSON,
+    quick=own(bool, "--quick", None, "Short traces and fewer points: a check that it runs."),
+    out=own(str, "--out", "DIR", "Write the report here.", "PAPER-report"),
+)
+def reproduce(paper: Annotated[str, typer.Argument(metavar="PAPER", help="cascade")], **options: Any) -> None:
+    """Run a paper's evaluation again, and set each of its claims beside our figure."""
+    _answer(perfmodel.reproduce, views.reproduction, options | {"paper": paper})
+
+
 @trace_app.command("show")
 @takes(COMMON, WORKLOAD, DEPLOYMENT)
 def show_trace(**options: Any) -> None:

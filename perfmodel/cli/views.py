@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfmodel.cli.terminal import say, table
 from perfmodel.report import wording
+from perfmodel.report.reproduction import PAGE, tally_rows
 from perfmodel.report.wording import counted, percent, seconds
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from perfmodel.analysis.comparison import Comparison
     from perfmodel.analysis.fitting import FitReport
     from perfmodel.analysis.prediction import Prediction
+    from perfmodel.analysis.reproduce.claims import Reproduction
     from perfmodel.analysis.results import CaseResult
 
 _MOST_CLASSES = 20
@@ -201,6 +204,13 @@ def trace(facts: dict[str, Any]) -> None:
 def exported(facts: dict[str, Any]) -> None:
     kind = "synthetic request" if facts["synthetic"] else "request"
     say(f"Wrote {counted(facts['requests'], kind)} to {facts['out']}.")
+
+
+def reproduction(result: Reproduction) -> None:
+    say(f"Wrote {Path(result.out) / PAGE}, with {counted(len(result.claims), 'claim')} of the paper.", "bold")
+    if result.quick:
+        say("  A quick run: its traces are too short for the verdicts to count.")
+    table(tally_rows(result))
 
 
 def catalog(names: dict[str, list[str]]) -> None:

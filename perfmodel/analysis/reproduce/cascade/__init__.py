@@ -1,0 +1,1 @@
+"""The evaluation of Cascade (arXiv:2608.06557)."""
