@@ -125,14 +125,20 @@ def running_hit_tokens(sim: Cluster, r: int) -> int:
 
 
 @jit
-def fill(sim: Cluster, r: int) -> None:
-    """Offer a running request's computed blocks to the others that share them."""
+def fill(sim: Cluster, r: int, settled: bool) -> None:
+    """Offer a running request's blocks to those that share them. A chunk's are not yet `settled`."""
     request = sim.requests[r]
+    turn = sim.replicas[request.replica].turns
     blocks = request.computed // sim.limits.block_size
     for at in range(sim.path_start[r] + request.cursor, sim.path_start[r + 1]):
         node = sim.nodes[sim.paths[at]]
         c = find_copy(sim, node, request.replica)
-        sim.kept[c, HBM] = max(sim.kept[c, HBM], min(blocks - node.start, node.blocks))
+        copy, filled = sim.copies[c], min(blocks - node.start, node.blocks)
+        if settled:
+            copy.settled = max(copy.settled, filled)
+        elif copy.turn != turn:
+            copy.turn, copy.settled = turn, sim.kept[c, HBM]
+        sim.kept[c, HBM] = max(sim.kept[c, HBM], filled)
         if blocks < node.start + node.blocks:
             break
         request.cursor += 1

@@ -63,7 +63,7 @@ def receive(engine: Engine, r: int) -> None:
         _queue(engine, r)
     else:
         request.computed = request.planned * sim.limits.block_size
-        kv.fill(sim, r)
+        kv.fill(sim, r, True)
         _join_prefills(sim, r)
 
 

@@ -99,6 +99,7 @@ def _rouse(engine: Engine, replica: int) -> None:
 def _turn(engine: Engine, replica: int) -> None:
     """End a replica's step or leap, and begin its next."""
     here, hidden = engine.sim.replicas[replica], engine.hidden
+    here.turns += 1
     if here.leap > 0:
         fluid.flow(engine, replica, here.leap)
     if here.stepping:

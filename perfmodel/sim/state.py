@@ -85,6 +85,7 @@ class Replica(Record):
     """By how much each step of the leap outlasts the one before."""
     memo: float
     """The policy's own note."""
+    turns: Long
     steps: Long
     """Finished steps."""
     context: Long
@@ -146,6 +147,10 @@ class Node(Record):
 class Copy(Record):
     """What one replica has of one node: its leading blocks, in HBM, then DRAM, then NVMe."""
 
+    turn: Long
+    """The replica's last turn in which a chunk was scheduled on it."""
+    settled: int
+    """During that turn's step, its blocks that are not still being computed."""
     replica: int
     users: int
     next_copy: int

@@ -81,7 +81,7 @@ def _grant(sim: Cluster, r: int, tokens: int) -> None:
     if request.generated == 0:
         request.prefilled = min(request.prefilled + granted, request.input_tokens)
     queues.set_pending(sim, r, request.target - request.computed)
-    kv.fill(sim, r)
+    kv.fill(sim, r, False)
 
 
 @jit

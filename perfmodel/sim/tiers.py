@@ -49,11 +49,15 @@ def _prefix_in(sim: Cluster, r: int, replica: int) -> tuple[int, int, int]:
         c = kv.find_copy(sim, node, replica)
         if c == NONE or anywhere < node.start:
             break
+        in_hbm = sim.kept[c, HBM]
+        # A chunk can use what is computed in its own step, but a link cannot carry it yet.
+        if replica != sim.requests[r].replica and sim.copies[c].turn == sim.replicas[replica].turns:
+            in_hbm = sim.copies[c].settled
         if hbm == node.start:
-            hbm += sim.kept[c, HBM]
+            hbm += in_hbm
         if dram == node.start:
-            dram += sim.kept[c, HBM] + sim.kept[c, DRAM]
-        anywhere += sim.kept[c, HBM] + sim.kept[c, DRAM] + sim.kept[c, NVME]
+            dram += in_hbm + sim.kept[c, DRAM]
+        anywhere += in_hbm + sim.kept[c, DRAM] + sim.kept[c, NVME]
     return hbm, dram, anywhere
 
 

@@ -246,9 +246,10 @@ class Replica:
         request.computed += tokens
         request.expected = request.context - request.computed
         request.prefilled += 0 if request.generated else tokens
-        self.memory.fill(request)
+        self.memory.fill(request, scheduled=True)
 
     def finish_step(self):
+        self.memory.computing = set()
         for request in sorted(self.decodes, key=lambda r: r.id):
             request.computed += 1
             request.generated += 1

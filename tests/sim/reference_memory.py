@@ -27,6 +27,8 @@ class Memory:
         """Blocks with contents and no user, the least recently used first."""
         self.filled = set()
         """Blocks with contents in HBM."""
+        self.computing = set()
+        """Those of them that the step under way is still computing."""
         self.pinned = {}
         """By request, the leading blocks of which DRAM holds a copy for it."""
 
@@ -66,16 +68,18 @@ class Memory:
         self.spill()
         return True
 
-    def fill(self, request):
+    def fill(self, request, scheduled=False):
         if self.caching:
-            self.filled.update(request.held[: request.computed // self.block_size])
+            blocks = set(request.held[: request.computed // self.block_size])
+            self.computing = self.computing | (blocks - self.filled) if scheduled else self.computing - blocks
+            self.filled |= blocks
 
-    def prefix(self, request):
+    def prefix(self, request, from_afar=False):
         """The place of each leading block that the replica has, short of the request's last token."""
         places, tiers = [], {"hbm": self.filled, "dram": self.dram, "nvme": self.nvme}
         for index in range((request.context - 1) // self.block_size):
             found = [name for name, blocks in tiers.items() if request.block(index) in blocks]
-            if not found:
+            if not found or (from_afar and request.block(index) in self.computing):
                 break
             (place,) = found
             places.append(place)
@@ -123,7 +127,7 @@ class Hits:
         local[self.in_hbm : pinned] = ["dram"] * (pinned - self.in_hbm)
         shares = cluster.deployment.offloads and "replica" in replica.links
         rests = {
-            other: ["far " + place for place in other.memory.prefix(request)[len(local) :]]
+            other: ["far " + place for place in other.memory.prefix(request, True)[len(local) :]]
             for other in cluster.replicas
             if shares and other is not replica
         }
