@@ -16,7 +16,7 @@ EVENTS |= {"preempt decode", "preempt prefill"}
 DEMOTING = {"skip", "demote", "promote", "late", "reserve"}
 POLICY_EVENTS = {"cascade": DEMOTING, "cascade-scheduling": DEMOTING, "cascade-literal": {"skip"}}
 
-TIER_SEEDS = range(42)
+TIER_SEEDS = (*range(42), 116)
 TIER_EVENTS = {f"from {place}" for place in PATHS} | {"nvme full", "choice of source", "share a link"}
 TIER_EVENTS |= {"pass a restore", "restore own blocks", "cancel flow", "cancel overhead"}
 MANAGING = {"prefetch", "no room to pin", "recompute", "budget cuts a restore", "pin victim"}
