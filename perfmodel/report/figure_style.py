@@ -24,6 +24,8 @@ _LOOKS = {
 }
 COLOURS = {policy: PALETTE[at] for policy, (at, _) in _LOOKS.items()}
 MARKERS = {policy: marker for policy, (_, marker) in _LOOKS.items()}
+_WIDTHS = dict.fromkeys(_LOOKS, 1.0) | {"fcfs": 1.9, "edf": 1.2, "sjf": 1.25, "cascade": 0.75}
+"""Earlier policies get wider marks, so that they show behind later ones that are level with them."""
 REFERENCE = {"color": "0.15", "linestyle": "--", "linewidth": 1.0}
 """For a limit or a bound."""
 _DPI = 90
@@ -76,12 +78,18 @@ def _by_policy(rows: Iterable[Row]) -> dict[str, Any]:
 
 
 def policy_lines(ax: Any, rows: Iterable[Row], mark_every: int = 1) -> None:
-    marks = {"style": "policy", "markers": MARKERS, "dashes": False, "markersize": 6, "markevery": mark_every}
+    marks = {"style": "policy", "markers": MARKERS, "dashes": False, "markevery": mark_every}
     seaborn.lineplot(**_by_policy(rows), **marks, estimator=None, sort=False, ax=ax)
+    widths = {MARKERS[policy]: width for policy, width in _WIDTHS.items()}
+    for line in ax.lines:
+        line.set_markersize(5.5 * widths[line.get_marker()])
 
 
-def policy_dots(ax: Any, rows: Iterable[Row], area: float = 40) -> None:
-    seaborn.scatterplot(**_by_policy(rows), style="policy", markers=MARKERS, s=area, ax=ax)
+def policy_dots(ax: Any, rows: Iterable[Row]) -> None:
+    areas = {policy: 70 * width**2 for policy, width in _WIDTHS.items()}
+    seaborn.scatterplot(
+        **_by_policy(rows), style="policy", markers=MARKERS, size="policy", sizes=areas, ax=ax
+    )
 
 
 def policy_columns(ax: Any, rows: Iterable[Row]) -> None:
@@ -89,11 +97,17 @@ def policy_columns(ax: Any, rows: Iterable[Row]) -> None:
     rows = list(rows)
     policies, names = (list(dict.fromkeys(row[at] for row in rows)) for at in (0, 1))
     shift = {policy: 0.7 * ((at + 0.5) / len(policies) - 0.5) for at, policy in enumerate(policies)}
-    policy_dots(ax, [(policy, names.index(name) + shift[policy], y) for policy, name, y in rows], 30)
+    placed = [(policy, names.index(name) + shift[policy], y) for policy, name, y in rows]
+    seaborn.scatterplot(**_by_policy(placed), style="policy", markers=MARKERS, s=34, linewidth=0, ax=ax)
     ax.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
+    shade_groups(ax, len(names))
+
+
+def shade_groups(ax: Any, count: int) -> None:
+    """Every other name's stretch of the x axis."""
     ax.grid(False, axis="x")
-    ax.set_xlim(-0.5, len(names) - 0.5)
-    for at in range(0, len(names), 2):
+    ax.set_xlim(-0.5, count - 0.5)
+    for at in range(0, count, 2):
         ax.axvspan(at - 0.5, at + 0.5, color="0.95", linewidth=0, zorder=0)
 
 

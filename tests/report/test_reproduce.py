@@ -42,7 +42,7 @@ def test_the_report_is_whole_and_says_that_it_is_quick(quick):
     assert "This is a quick run" in page
     assert re.findall(r"^## Figure (\d+)", page, re.MULTILINE) == list(map(str, [1, 4, 5, *range(7, 17)]))
     assert not re.search(r"\b(nan|inf|None)\b", page)
-    linked = {out / target for target in re.findall(r"\]\(([^)]+)\)", page)}
+    linked = {out / target for target in re.findall(r"\]\(([^)#]+)\)", page)}
     assert linked | {out / "README.md"} == {path for path in out.rglob("*") if path.is_file()}
     stored = strict_json((out / "results.json").read_text(encoding="utf-8"))
     assert stored["format_version"] == 1

@@ -33,9 +33,10 @@ def _as_gains(ax: Any) -> None:
     """Logarithmic, and never so narrow that a rounding difference looks like a gain."""
     ax.set_yscale("log")
     low, high = ax.dataLim.intervaly
-    ax.set_ylim(min(max(low, ax.dataLim.minposy) / 1.3, 0.7), max(high * 1.3, 2.2))
-    if high < 20:
-        ax.set_yticks([at for at in (0.1, 0.2, 0.5, 1, 2, 5, 10, 20) if low / 1.3 <= at <= max(high, 2)])
+    low, high = min(max(low, ax.dataLim.minposy) / 1.5, 0.7), max(high * 1.5, 2.2)
+    ax.set_ylim(low, high)
+    if high < 100:
+        ax.set_yticks([at for at in (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50) if low <= at <= high])
     ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}×"))
 
 
@@ -48,7 +49,8 @@ def trade_off(study: Study) -> Figure:
     for key, ax in axes.items():
         point = _mixed(study, *key)
         rows = [(name, point.policies[name].jain_length, _finite(point.gain(name))) for name in POLICIES]
-        style.policy_dots(ax, rows, 80)
+        style.policy_dots(ax, rows)
+        ax.margins(x=0.1)
     for setting in SETTINGS:
         _shared_gains([axes[setting, model] for model in MODELS])
     return finish(figure, "Jain's index over input lengths", "Goodput over that of fcfs")
@@ -115,6 +117,7 @@ def causes(study: Study) -> Figure:
         if rows:
             x, hue, y = map(list, zip(*rows, strict=True))
             seaborn.barplot(x=x, y=y, hue=hue, palette=_CAUSE_COLOURS, errorbar=None, saturation=1, ax=ax)
+        style.shade_groups(ax, len(POLICIES))
         if not any(misses[key].values()):
             ax.text(0.5, 0.5, "no misses", ha="center", transform=ax.transAxes)
     ax.set_yscale("symlog", linthresh=1, linscale=0.4)

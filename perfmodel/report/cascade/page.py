@@ -112,6 +112,8 @@ def _summary(result: CascadeReproduction) -> list[str]:
         f"On the paper's clusters, `mixed` comes to an offered load of {loads} here. Each result is "
         "therefore given at the paper's size, and again with arrivals scaled to offered loads 1.0 and 1.25. "
         "Offered load counts the least that the work could cost, so a real policy saturates below 1.",
+        "`cascade` here moves a waiting request to Tier 2 once its budget has run out, which the paper's "
+        "Algorithm 1 does not state. The [ablation](#ablation) shows how much rests on that reading.",
         markdown_table(tally_rows(result)),
         "## Summary",
         "Means over all the models and traces. Requests and Tokens are the shares of requests, and of "
@@ -129,15 +131,15 @@ def _summary(result: CascadeReproduction) -> list[str]:
 def _mixed(study: Study) -> list[str]:
     return [
         "## `mixed`, beside the bound",
-        "The share of requests that meet their SLO, and the most that any scheduler could reach.",
+        "The share of requests that meet their SLO, and a share that no scheduler can exceed. The bound "
+        "knows every output length and may give up the costliest requests, so it need not be within reach.",
         markdown_table(tables.mixed(study)),
         "### At offered load 1.25",
         "Prompt tokens is the share of all input tokens that belong to requests which meet their SLO.",
         markdown_table(tables.overload(study)),
         "In overload some work must be late, and a policy chooses whose. `sjf` puts the longest prompts "
         "last, and each one that it gives up makes room for many short ones. `cascade` orders by remaining "
-        "budget, which takes no account of what a request costs the others. Attainment by length shows the "
-        "effect:",
+        "budget, which takes no account of what a request costs the others. Attainment by input length:",
         markdown_table(tables.overload_by_length(study)),
         "\n".join(_sjf_against_cascade(point) for point in study.points(OVERLOADED, "mixed")),
         "### Ablation",

@@ -28,6 +28,13 @@ def _violations_by_length(points: list[Point], *policies: str) -> list[float]:
     return [1 - share for summary in summaries for share in summary.by_length.values()]
 
 
+def _ranking(points: list[Point], ours: str, holds: bool) -> Finding:
+    """Where there is almost nothing to gain, every policy is level and a ranking says nothing."""
+    if 1 - aggregate(points)["fcfs"].attainment < FEW_MISSES:
+        return untested(_NO_MISSES)
+    return judged(ours, holds)
+
+
 def _within(values: list[float], low: float, high: float, form: str = ".1%") -> Finding:
     return judged(span(values, form), all(near(value, min(max(value, low), high)) for value in values))
 
@@ -54,7 +61,7 @@ def _fewer_violations(study: Study, setting: str) -> Finding:
 def _highest_goodput(study: Study, setting: str) -> Finding:
     tokens = [{name: p.policies[name].token_attainment for name in POLICIES} for p in study.points(setting)]
     best = sum(each["cascade"] >= max(each.values()) - TIE for each in tokens)
-    return judged(f"best or level in {best} of {len(tokens)}", best == len(tokens))
+    return _ranking(study.points(setting), f"best or level in {best} of {len(tokens)}", best == len(tokens))
 
 
 @GRID.claim("Fig. 8", "2.7× on mixed", f"Median over models {NEAR}")
@@ -119,7 +126,9 @@ def _sjf_unfair(study: Study, setting: str) -> Finding:
 def _sjf_least_fair(study: Study, setting: str) -> Finding:
     indices = [{name: p.policies[name].jain_length for name in POLICIES} for p in study.points(setting)]
     least = sum(each["sjf"] <= min(each.values()) + TIE for each in indices)
-    return judged(f"lowest or level in {least} of {len(indices)}", least == len(indices))
+    return _ranking(
+        study.points(setting), f"lowest or level in {least} of {len(indices)}", least == len(indices)
+    )
 
 
 @GRID.claim(
@@ -203,4 +212,5 @@ def _every_class(study: Study, setting: str) -> Finding:
         for point in study.points(setting, "mixed")
         for name, share in point.policies["cascade"].by_class.items()
     ]
-    return judged(f"best or level in {sum(is_best)} of {len(is_best)}", all(is_best))
+    ours = f"best or level in {sum(is_best)} of {len(is_best)}"
+    return _ranking(study.points(setting, "mixed"), ours, all(is_best))
