@@ -19,8 +19,9 @@ def plan_leap(engine: Engine, replica: int) -> None:
     if hidden.exact or queues.has_prefill_work(sim, replica):
         return
     next_end = hidden.finishing_places[ordered.first(hidden.finishing[replica])].key
-    within_memory = kv.free_blocks(sim, replica) // here.decodes * sim.limits.block_size
-    steps = min(int(next_end) - here.steps - 1, within_memory)
+    steps = int(next_end) - here.steps - 1
+    if sim.limits.reserved_tokens == 0:
+        steps = min(steps, kv.free_blocks(sim, replica) // here.decodes * sim.limits.block_size)
     segment = segment_of(knots, float(here.context))
     if segment < len(knots) - 2:
         steps = min(steps, int((knots[segment + 1] - here.context) / here.decodes))
@@ -39,7 +40,7 @@ def flow(engine: Engine, replica: int, steps: int) -> None:
     """Move `steps` steps along the leap."""
     sim = engine.sim
     here, size = sim.replicas[replica], sim.limits.block_size
-    blocks = steps // size * here.decodes
+    blocks = steps // size * here.decodes if sim.limits.reserved_tokens == 0 else 0
     phase = here.steps % size
     for _ in range(steps % size):
         phase = phase + 1 if phase + 1 < size else 0
@@ -68,3 +69,17 @@ def catch_up(engine: Engine) -> None:
             longest_s = here.step_s + here.leap * here.growth_s
             surely_begun = 1 + int((sim.clock.now_s - here.step_end_s) / longest_s * (1 - 1e-9))
             flow(engine, replica, min(surely_begun, here.leap))
+
+
+@jit
+def rouse(engine: Engine, replica: int, changed: bool) -> None:
+    """Have a caught-up replica form a new batch as soon as it can, if it has new work or has `changed`."""
+    sim, hidden = engine.sim, engine.hidden
+    here = sim.replicas[replica]
+    if not here.awake:
+        here.awake = True
+        ordered.insert(hidden.timer_places, hidden.timers, replica, sim.clock.now_s)
+    elif here.leap > 0 and (changed or queues.has_prefill_work(sim, replica)):
+        here.leap = 0
+        ordered.remove(hidden.timer_places, hidden.timers, replica)
+        ordered.insert(hidden.timer_places, hidden.timers, replica, here.step_end_s)

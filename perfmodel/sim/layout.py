@@ -5,7 +5,9 @@ from numpy.typing import NDArray
 
 from perfmodel.latency.table import StepTable
 from perfmodel.sim.estimate import FEATURE_COUNT
+from perfmodel.sim.migration import MOST_MOVES
 from perfmodel.sim.ordered import NONE, Line, Place
+from perfmodel.sim.policies.base import Policy
 from perfmodel.sim.records import new_table
 from perfmodel.sim.state import (
     LANES,
@@ -22,6 +24,7 @@ from perfmodel.sim.state import (
     Limits,
     Link,
     Node,
+    Priority,
     Replica,
     Request,
     Shelf,
@@ -59,6 +62,7 @@ def idle_cluster(
         block_bytes=float(deployment.block_bytes),
         offloads=deployment.offloads,
         shares_cache=deployment.offloads and "replica" in deployment.links,
+        has_replica_link="replica" in deployment.links,
     )
     capacity = [deployment.kv_blocks, deployment.dram_blocks, deployment.nvme_blocks]
     # No transfer takes a link that the hardware lacks.
@@ -72,9 +76,11 @@ def idle_cluster(
         features=np.zeros(FEATURE_COUNT, np.float32),
         sighting=new_table(Sighting, 1)[0],
         requests=new_table(Request, 0),
-        replicas=new_table(Replica, replicas, last_admitted=NONE, newest_copy=NONE),
+        replicas=new_table(Replica, replicas, last_admitted=NONE, leaving=NONE, newest_copy=NONE),
         lanes=new_table(Lane, (replicas, LANES)),
         queues=new_table(Line, (replicas, LANES)),
+        priorities=new_table(Priority, 0),
+        present=np.zeros((replicas, 0), np.int32),
         queue_places=new_table(Place, 0),
         prefills=np.zeros((replicas, limits.seats), np.int32),
         path_start=np.zeros(1, np.int64),
@@ -90,7 +96,11 @@ def idle_cluster(
 
 
 def with_requests(
-    cluster: Cluster, trace: Trace, ttft_limit_s: NDArray[np.float64], tpot_limit_s: NDArray[np.float64]
+    cluster: Cluster,
+    trace: Trace,
+    ttft_limit_s: NDArray[np.float64],
+    tpot_limit_s: NDArray[np.float64],
+    migrates: bool = False,
 ) -> Cluster:
     count, size = len(trace), cluster.limits.block_size
     tree = compact_prefixes(trace if cluster.limits.prefix_caching else trace.without_prefixes(), size)
@@ -112,15 +122,19 @@ def with_requests(
         tier=trace.tier,
         replica=NONE,
     )
+    # On each replica that it visits, a request makes at most one copy of each node on its path, and its own.
+    copies = (len(paths) + count) * (min(len(cluster.replicas), MOST_MOVES + 1) if migrates else 1)
+    tier_count = int(trace.tier.max()) + 1
     return cluster._replace(
+        priorities=new_table(Priority, tier_count),
+        present=np.zeros((len(cluster.replicas), tier_count), np.int32),
         requests=requests,
         queue_places=new_table(Place, count),
         path_start=path_start,
         paths=paths,
         nodes=new_table(Node, len(start), start=start, blocks=blocks, first_copy=NONE),
-        # A request makes at most one copy of each node on its path, and one of its own.
-        copies=new_table(Copy, len(paths) + count),
-        kept=np.zeros((len(paths) + count, TIERS), np.int32),
+        copies=new_table(Copy, copies),
+        kept=np.zeros((copies, TIERS), np.int32),
     )
 
 
@@ -143,18 +157,21 @@ def _paths(tree: PrefixTree) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
 
 
 def hidden_tables(
-    cluster: Cluster, trace: Trace, exact: bool, prefetch: bool, record_sightings: bool
+    cluster: Cluster, trace: Trace, policy: Policy, exact: bool, record_sightings: bool
 ) -> Hidden:
-    replicas, transfers = len(cluster.replicas), len(trace) if cluster.limits.offloads else 0
+    replicas = len(cluster.replicas)
+    migrates = policy.migrate is not None and replicas > 1
+    transfers = len(trace) if cluster.limits.offloads or migrates else 0
     return Hidden(
         exact=exact,
-        prefetch=prefetch,
+        prefetch=policy.prefetch,
+        migrates=migrates,
         output_tokens=np.array(trace.output_tokens, dtype=np.int64),
         finishing=new_table(Line, replicas),
         finishing_places=new_table(Place, len(trace)),
         phases=np.zeros((replicas, cluster.limits.block_size), np.int32),
         timers=new_table(Line, 1)[0],
-        timer_places=new_table(Place, replicas + len(cluster.links) + transfers),
+        timer_places=new_table(Place, replicas + 1 + len(cluster.links) + transfers),
         transfers=new_table(Transfer, transfers),
         hop_blocks=np.zeros((transfers, HOPS), np.int32),
         flow_places=new_table(Place, transfers),

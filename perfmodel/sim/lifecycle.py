@@ -34,14 +34,14 @@ def admit(engine: Engine, r: int) -> bool:
     sim = engine.sim
     request = sim.requests[r]
     # A resumed request must also have room for its next token, or it would be evicted at once.
-    if not kv.can_hold(sim, r, request.replica, request.target + (request.generated > 0)):
+    tokens = max(request.target + (request.generated > 0), sim.limits.reserved_tokens)
+    if not kv.can_hold(sim, r, request.replica, tokens):
         return False
     needs_transfer = restoring.plan(engine, r)
     queues.dequeue(sim, r)
     request.pending = 0
     request.computed = kv.hit_tokens(sim, r, request.replica)
-    kv.hold(sim, r, request.replica, request.target)
-    _take_seat(sim, r)
+    seat(sim, r)
     request.started = False
     if needs_transfer:
         request.stage = RESTORE
@@ -61,6 +61,8 @@ def receive(engine: Engine, r: int) -> None:
     restoring.count_blocks(engine, r)
     if request.stage == PREFETCH:
         _queue(engine, r)
+    elif links.is_paused(engine, r):
+        _join_prefills(sim, r)  # With nothing to compute, it joins the decodes at the next step.
     else:
         request.computed = request.planned * sim.limits.block_size
         kv.fill(sim, r, True)
@@ -79,8 +81,9 @@ def _join_prefills(sim: Cluster, r: int) -> None:
 
 
 @jit
-def _take_seat(sim: Cluster, r: int) -> None:
+def seat(sim: Cluster, r: int) -> None:
     request = sim.requests[r]
+    kv.hold(sim, r, request.replica, max(request.target, sim.limits.reserved_tokens))
     here = sim.replicas[request.replica]
     request.earlier, request.later = here.last_admitted, NONE
     if here.last_admitted != NONE:
@@ -103,7 +106,7 @@ def vacate(sim: Cluster, r: int) -> None:
         here.last_admitted = request.earlier
     here.running -= 1
     sim.lanes[request.replica, request.lane].running -= 1
-    kv.release(sim, r, request.replica, request.target)
+    kv.release(sim, r, request.replica, max(request.target, sim.limits.reserved_tokens))
 
 
 @jit
@@ -127,7 +130,7 @@ def join_decodes(engine: Engine, r: int) -> None:
     request.origin = here.steps - request.computed
     here.decodes += 1
     here.context += request.computed
-    hidden.phases[request.replica, request.origin % sim.limits.block_size] += 1
+    hidden.phases[request.replica, request.origin % sim.limits.block_size] += sim.limits.reserved_tokens == 0
     last_step = here.steps + hidden.output_tokens[r] - request.generated
     ordered.insert(hidden.finishing_places, hidden.finishing[request.replica], r, float(last_step))
 
@@ -141,8 +144,13 @@ def leave_decodes(engine: Engine, r: int) -> None:
     request.generated = request.computed - request.input_tokens + 1
     here.decodes -= 1
     here.context -= request.computed
-    hidden.phases[request.replica, request.origin % sim.limits.block_size] -= 1
+    hidden.phases[request.replica, request.origin % sim.limits.block_size] -= sim.limits.reserved_tokens == 0
     ordered.remove(hidden.finishing_places, hidden.finishing[request.replica], r)
+    if here.leaving == r:
+        if not here.copied:
+            links.cancel(engine, r)
+        here.leaving, here.copied = NONE, False
+        request.aborted_migrations += 1
 
 
 @jit
@@ -168,6 +176,8 @@ def end(sim: Cluster, r: int, stage: int) -> None:
     sim.requests[r].stage = stage
     sim.requests[r].finished_s = clock.now_s
     clock.ended += 1
+    if sim.requests[r].replica != NONE:
+        sim.present[sim.requests[r].replica, sim.requests[r].tier] -= 1
     if clock.released < len(sim.requests):
         sim.requests[clock.released].arrival_s = clock.now_s
         clock.released += 1

@@ -11,8 +11,8 @@ from perfmodel.sim.state import Engine
 
 @jit
 def link_timer(engine: Engine, link: int) -> int:
-    """Timers are numbered for the replicas, then the links, then the requests."""
-    return len(engine.sim.replicas) + link
+    """Timers are numbered for the replicas, the rebalance, the links, and then the requests."""
+    return len(engine.sim.replicas) + 1 + link
 
 
 @jit
@@ -29,6 +29,30 @@ def begin(engine: Engine, r: int, hops: int) -> None:
     hidden.transfers[r].began_s = sim.clock.now_s
     hidden.transfers[r].hop = -1
     take_next_hop(engine, r)
+
+
+@jit
+def send(engine: Engine, r: int, blocks: int) -> None:
+    """Copy a running request's blocks over its replica's link."""
+    hidden = engine.hidden
+    for hop in range(tiers.HOPS):
+        hidden.hop_blocks[r, hop] = blocks if hop == tiers.REPLICA_HOP else 0
+    hidden.transfers[r].hop = -1
+    take_next_hop(engine, r)
+
+
+@jit
+def pause(engine: Engine, r: int, duration_s: float) -> None:
+    """A transfer of nothing, which only takes time."""
+    hidden = engine.hidden
+    hidden.transfers[r].hop = tiers.HOPS
+    ready_s = engine.sim.clock.now_s + duration_s
+    ordered.insert(hidden.timer_places, hidden.timers, request_timer(engine, r), ready_s)
+
+
+@jit
+def is_paused(engine: Engine, r: int) -> bool:
+    return engine.hidden.transfers[r].hop == tiers.HOPS
 
 
 @jit

@@ -1,12 +1,24 @@
-"""The event loop. At one instant, arrivals go first, then replicas in order, then transfers."""
+"""The event loop. At one instant, arrivals go first, then replicas in order, the rebalance and transfers."""
 
 import math
 
-from perfmodel.sim import estimate, fluid, lifecycle, links, ordered, queues, restoring, step
+from perfmodel.sim import estimate, fluid, lifecycle, links, migration, ordered, restoring, step
 from perfmodel.sim.compiled import entry, jit
 from perfmodel.sim.ordered import NONE
 from perfmodel.sim.records import by_reference
-from perfmodel.sim.state import REJECTED, Batch, Clock, Cluster, Engine, Hidden, Order, Restore, Route, Victim
+from perfmodel.sim.state import (
+    REJECTED,
+    Batch,
+    Clock,
+    Cluster,
+    Engine,
+    Hidden,
+    Migrate,
+    Order,
+    Restore,
+    Route,
+    Victim,
+)
 
 
 @entry
@@ -18,10 +30,11 @@ def advance(
     batch: Batch,
     restore: Restore,
     victim: Victim,
+    migrate: Migrate,
     events: int,
 ) -> bool:
     """Handle at most `events` events. False once none is left."""
-    engine = by_reference(Engine(cluster, hidden, route, order, batch, restore, victim))
+    engine = by_reference(Engine(cluster, hidden, route, order, batch, restore, victim, migrate))
     sim, clock = engine.sim, cluster.clock
     for _ in range(events):
         timer = ordered.first(hidden.timers)
@@ -35,12 +48,7 @@ def advance(
             _set_time(clock, timer_s)
             clock.turned = max(clock.turned, timer)
             ordered.remove(hidden.timer_places, hidden.timers, timer)
-            if timer < len(sim.replicas):
-                _turn(engine, timer)
-            elif timer < links.request_timer(engine, 0):
-                _deliver(engine, timer - links.link_timer(engine, 0))
-            else:
-                links.join(engine, timer - links.request_timer(engine, 0))
+            _on_timer(engine, timer)
         else:
             return False
     return True
@@ -64,35 +72,57 @@ def _arrive(engine: Engine, r: int) -> None:
     if not 0 <= replica < len(sim.replicas):
         raise ValueError("its route part returned a replica that does not exist")
     request.replica = replica
+    sim.present[replica, request.tier] += 1
     sim.clock.routed += 1
     if len(engine.hidden.sightings):
         restoring.plan(engine, r)
         estimate.sight(sim, r, engine.hidden.sightings[r])
     lifecycle.wait(engine, r)
-    _rouse(engine, replica)
+    fluid.rouse(engine, replica, False)
+    if engine.hidden.migrates and sim.clock.ticks == 0:
+        _wind_rebalance(engine)
 
 
 @jit
-def _deliver(engine: Engine, link: int) -> None:
-    r = links.deliver(engine, link)
-    if not links.take_next_hop(engine, r):
-        fluid.catch_up(engine)
-        lifecycle.receive(engine, r)
-        _rouse(engine, engine.sim.requests[r].replica)
-
-
-@jit
-def _rouse(engine: Engine, replica: int) -> None:
-    """Have a caught-up replica form a new batch as soon as it can."""
+def _wind_rebalance(engine: Engine) -> None:
+    """Rebalances fall on multiples of the interval, for as long as anything else is under way."""
     sim, hidden = engine.sim, engine.hidden
-    here = sim.replicas[replica]
-    if not here.awake:
-        here.awake = True
-        ordered.insert(hidden.timer_places, hidden.timers, replica, sim.clock.now_s)
-    elif here.leap > 0 and queues.has_prefill_work(sim, replica):
-        here.leap = 0
-        ordered.remove(hidden.timer_places, hidden.timers, replica)
-        ordered.insert(hidden.timer_places, hidden.timers, replica, here.step_end_s)
+    clock, interval_s = sim.clock, sim.tuning.migration_interval_s
+    if hidden.timers.length == 0:
+        clock.ticks = 0
+        return
+    clock.ticks = max(clock.ticks, int(clock.now_s / interval_s)) + 1
+    ordered.insert(hidden.timer_places, hidden.timers, len(sim.replicas), clock.ticks * interval_s)
+
+
+@jit
+def _on_timer(engine: Engine, timer: int) -> None:
+    replicas, first_request = len(engine.sim.replicas), links.request_timer(engine, 0)
+    if timer < replicas:
+        _turn(engine, timer)
+    elif timer == replicas:
+        migration.rebalance(engine)
+        _wind_rebalance(engine)
+    elif timer < first_request:
+        r = links.deliver(engine, timer - links.link_timer(engine, 0))
+        if not links.take_next_hop(engine, r):
+            _receive(engine, r)
+    elif links.is_paused(engine, timer - first_request):
+        _receive(engine, timer - first_request)
+    else:
+        links.join(engine, timer - first_request)
+
+
+@jit
+def _receive(engine: Engine, r: int) -> None:
+    fluid.catch_up(engine)
+    replica = engine.sim.requests[r].replica
+    is_leaving = engine.sim.replicas[replica].leaving == r
+    if is_leaving:
+        engine.sim.replicas[replica].copied = True
+    else:
+        lifecycle.receive(engine, r)
+    fluid.rouse(engine, replica, is_leaving)
 
 
 @jit
@@ -102,8 +132,11 @@ def _turn(engine: Engine, replica: int) -> None:
     here.turns += 1
     if here.leap > 0:
         fluid.flow(engine, replica, here.leap)
-    if here.stepping:
-        step.finish_step(engine, replica)
+    if here.stepping and not here.decodes_rest:
+        step.finish_decodes(engine, replica)
+    step.finish_prefills(engine, replica)
+    if here.copied:
+        migration.hand_over(engine, replica)
     if here.waiting and engine.sim.limits.offloads:
         fluid.catch_up(engine)  # The policy may look at other replicas' caches.
     here.awake = here.stepping = step.begin_step(engine, replica)

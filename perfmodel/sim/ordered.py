@@ -32,6 +32,28 @@ def first(line: Line) -> int:
 
 
 @jit
+def last(places: Table[Place], line: Line) -> int:
+    return _rightmost(places, line.root) if line.length else NONE
+
+
+@jit
+def _rightmost(places: Table[Place], item: int) -> int:
+    while places[item].right != NONE:
+        item = places[item].right
+    return item
+
+
+@jit
+def preceding(places: Table[Place], item: int) -> int:
+    if places[item].left != NONE:
+        return _rightmost(places, places[item].left)
+    above = places[item].parent
+    while above != NONE and places[above].left == item:
+        item, above = above, places[above].parent
+    return above
+
+
+@jit
 def following(places: Table[Place], item: int) -> int:
     """The next item of the same line."""
     below = places[item].right

@@ -3,12 +3,22 @@
 from perfmodel.sim import ordered
 from perfmodel.sim.compiled import jit
 from perfmodel.sim.ordered import NONE
-from perfmodel.sim.state import Cluster
+from perfmodel.sim.state import LANES, Cluster
 
 
 @jit
 def head(sim: Cluster, replica: int, lane: int) -> int:
     return ordered.first(sim.queues[replica, lane])
+
+
+@jit
+def tail(sim: Cluster, replica: int, lane: int) -> int:
+    return ordered.last(sim.queue_places, sim.queues[replica, lane])
+
+
+@jit
+def ahead(sim: Cluster, r: int) -> int:
+    return ordered.preceding(sim.queue_places, r)
 
 
 @jit
@@ -24,6 +34,18 @@ def admissible(sim: Cluster, replica: int, lane: int) -> int:
     if here.running >= sim.limits.seats or here.closed_lanes >> lane & 1:
         return NONE
     return head(sim, replica, lane)
+
+
+@jit
+def next_in_line(sim: Cluster, replica: int) -> int:
+    """The first running prefill that needs tokens, or else the head of the first lane that has one."""
+    for at in range(sim.replicas[replica].prefills):
+        if sim.requests[sim.prefills[replica, at]].pending > 0:
+            return sim.prefills[replica, at]
+    for lane in range(LANES):
+        if sim.queues[replica, lane].length:
+            return admissible(sim, replica, lane)
+    return NONE
 
 
 @jit

@@ -17,7 +17,7 @@ from perfmodel.latency.table import StepTable
 from perfmodel.sim import layout
 from perfmodel.sim.compiled import JIT_ENABLED
 from perfmodel.sim.loop import advance
-from perfmodel.sim.policies.base import Policy
+from perfmodel.sim.policies.base import PARTS, Policy, never
 from perfmodel.sim.records import Reference
 from perfmodel.sim.state import COMPLETED, Cluster, Estimators, Hidden
 from perfmodel.spec import Deployment
@@ -25,8 +25,6 @@ from perfmodel.workload import Trace
 
 Floats = NDArray[np.float64]
 Counts = NDArray[np.int32]
-
-_PARTS = ("route", "order", "batch", "restore", "victim")
 
 EVENTS_PER_CALL = 100_000
 """The engine returns to Python this often, which lets a progress bar move and Ctrl-C act."""
@@ -52,6 +50,8 @@ class Outcome:
     """Like `dram_hit_tokens`, a part of `hit_tokens`, on any replica. The rest lay in HBM."""
     remote_hit_tokens: Counts
     preemptions: Counts
+    migrations: Counts
+    aborted_migrations: Counts
     sightings: NDArray[Any]
     engine_s: float
 
@@ -76,10 +76,17 @@ def simulate(
     if policy.needs_estimators and estimators is None:
         raise ValueError(f"{policy.name} needs estimators")
     started = time.perf_counter()
+    deployment = policy.deployment_for(deployment, trace)
     cluster = layout.idle_cluster(deployment, table, estimators or layout.NO_ESTIMATORS, replicas)
-    cluster = layout.with_requests(cluster, trace, np.asarray(ttft_limit_s), np.asarray(tpot_limit_s))
-    cluster = cluster._replace(tuning=policy.tuning)
-    hidden = layout.hidden_tables(cluster, trace, exact, policy.prefetch, record_sightings)
+    cluster = layout.with_requests(
+        cluster, trace, np.asarray(ttft_limit_s), np.asarray(tpot_limit_s), policy.migrate is not None
+    )
+    rules: dict[str, Any] = {
+        "reserved_tokens": policy.reserved_tokens(deployment, trace),
+        "prefill_first": policy.batching.prefill_first,
+    }
+    cluster = cluster._replace(tuning=policy.tuning, limits=cluster.limits._replace(**rules))
+    hidden = layout.hidden_tables(cluster, trace, policy, exact, record_sightings)
     requests: Any = cluster.requests
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
@@ -111,7 +118,7 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
     The parts are given explicit function types. One compiled loop then serves every policy, and is
     found in the cache.
     """
-    parts = [getattr(policy, name) for name in _PARTS]
+    parts = [getattr(policy, name) for name in PARTS[:-1]] + [policy.migrate or never]
     if not JIT_ENABLED:
         return partial(advance, cluster, hidden, *parts)
     types = numba.types
@@ -122,13 +129,14 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
         types.UniTuple(types.int64, 2),
         types.int64,
         types.int64,
+        types.UniTuple(types.int64, 2),
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaExperimentalFeatureWarning)
         part_types = [types.FunctionType(value(Reference(cluster_type), types.int64)) for value in returns]
-        for name, part, kind in zip(_PARTS, parts, part_types, strict=True):
+        for name, part, kind in zip(PARTS, parts, part_types, strict=True):
             if not hasattr(part, "compile"):
-                raise InputError(f"Policy {policy.name} failed: its {name} part must be marked @entry.")
+                raise InputError(f"Policy {policy.name} failed: its {name} part must be marked @part.")
             _blaming(policy, f"its {name} part does not compile: ", part.compile, kind.signature)
         signature = (cluster_type, numba.typeof(hidden), *part_types, types.int64)
         run = partial(advance.compile(signature), cluster, hidden, *parts)  # type: ignore[attr-defined]
@@ -167,6 +175,8 @@ def _outcome(requests: NDArray[Any], hidden: Hidden, block_size: int, engine_s: 
         nvme_hit_tokens=nvme_tokens,
         remote_hit_tokens=among("remote_blocks", hit_tokens),
         preemptions=requests["preemptions"].copy(),
+        migrations=requests["migrations"].copy(),
+        aborted_migrations=requests["aborted_migrations"].copy(),
         sightings=np.asarray(hidden.sightings),
         engine_s=engine_s,
     )

@@ -1,5 +1,6 @@
 """Everything that a run knows. Policies see a `Cluster`; only the loop sees the `Engine` around it."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -59,6 +60,8 @@ class Request(Record):
     prefilled: int
     """Prompt tokens that it computed itself before its first token."""
     preemptions: int
+    migrations: int
+    aborted_migrations: int
     earlier: int
     later: int
     """Its neighbours among the running requests, in order of admission."""
@@ -102,6 +105,13 @@ class Replica(Record):
     closed_lanes: int
     """A bit for each lane that can admit no more in the step being formed."""
     newest_copy: int
+    leaving: int
+    destination: int
+    """The decoding request that is migrating from here, and where to."""
+    copied: bool
+    """Whether its KV has arrived there."""
+    decodes_rest: bool
+    """Whether the decodes sit out the step under way."""
     awake: bool
     stepping: bool
 
@@ -134,6 +144,16 @@ class Lane(Record):
     pending: Long
     """Prefill tokens that its waiting and running requests still need."""
     running: int
+
+
+class Priority(Record):
+    """One priority tier, over the whole cluster."""
+
+    on_time: Long
+    late: Long
+    """First tokens, since the policy last cleared these counts."""
+    memo: float
+    """The policy's own note."""
 
 
 class Node(Record):
@@ -178,6 +198,8 @@ class Clock(Record):
     ended: Long
     routed: Long
     copies: Long
+    ticks: Long
+    """The number of the next rebalance, or 0 while none is due."""
     turned: int
     """The highest timer that has been due at this instant, or 0."""
 
@@ -192,6 +214,10 @@ class Limits(NamedTuple):
     block_bytes: float
     offloads: bool
     shares_cache: bool
+    has_replica_link: bool
+    reserved_tokens: int = 0
+    """Where positive, the KV that every running request holds, whatever its length."""
+    prefill_first: bool = False
 
 
 class Tuning(NamedTuple):
@@ -201,6 +227,17 @@ class Tuning(NamedTuple):
     """Cascade: the share of each batch, in tokens and in seats, that is reserved for Tier 2."""
     gamma_per_request: bool = False
     """Cascade: predict γ for each request, in place of the model's one value."""
+    headroom: float = 0.2
+    """Llumnix: the share of KV capacity that tier 0's presence on a replica charges."""
+    headroom_decay: float = 1 / 3
+    """Llumnix: each tier's headroom, over that of the tier above."""
+    adaptive_headroom: bool = False
+    promote_after_s: float = math.inf
+    """Llumnix: the wait that counts as one tier."""
+    migration_interval_s: float = 0.05
+    migration_threshold: float = 0.3
+    """Llumnix: the gap in freeness, over the larger magnitude, above which a request moves."""
+    migration_pause_s: float = 0.025
 
 
 class StepTimes(NamedTuple):
@@ -256,6 +293,9 @@ class Cluster(NamedTuple):
     lanes: Table[Lane]
     queues: Table[Line]
     """By replica and lane, as `lanes` is."""
+    priorities: Table[Priority]
+    present: NDArray[np.int32]
+    """By replica and priority tier: the requests there, at any stage."""
     queue_places: Table[Place]
     prefills: NDArray[np.int32]
     """Each replica's running prefills, in order of admission."""
@@ -280,6 +320,7 @@ class Hidden(NamedTuple):
 
     exact: bool
     prefetch: bool
+    migrates: bool
     output_tokens: NDArray[np.int64]
     finishing: Table[Line]
     """Each replica's decodes, by the step at which they end."""
@@ -299,6 +340,7 @@ Route = Callable[[Cluster, int], int]
 Order = Callable[[Cluster, int], tuple[int, float]]
 Batch = Callable[[Cluster, int], tuple[int, int]]
 Restore = Callable[[Cluster, int], int]
+Migrate = Callable[[Cluster, int], tuple[int, int]]
 Victim = Callable[[Cluster, int], int]
 
 
@@ -310,3 +352,4 @@ class Engine(NamedTuple):
     batch: Batch
     restore: Restore
     victim: Victim
+    migrate: Migrate

@@ -14,9 +14,25 @@ def begin_step(engine: Engine, replica: int) -> bool:
     """Form a batch and time it. False if there is nothing to run."""
     sim = engine.sim
     here = sim.replicas[replica]
-    preempted = _grow_decodes(engine, replica)
-    here.closed_lanes = ALL_LANES if preempted and here.running > 0 else 0
-    here.budget = sim.limits.chunk - here.decodes
+    here.decodes_rest = sim.limits.prefill_first and _add_prefills(engine, replica, sim.limits.chunk, 0)
+    if not here.decodes_rest:
+        preempted = _grow_decodes(engine, replica)
+        closed_lanes = ALL_LANES if preempted and here.running > 0 else 0
+        if not (sim.limits.prefill_first and here.decodes):
+            _add_prefills(engine, replica, sim.limits.chunk - here.decodes, closed_lanes)
+        if here.decodes == 0 and here.budget == sim.limits.chunk:
+            return False
+    here.step_s = _step_s(sim, replica)
+    here.step_end_s = sim.clock.now_s + here.step_s
+    return True
+
+
+@jit
+def _add_prefills(engine: Engine, replica: int, budget: int, closed_lanes: int) -> bool:
+    """Let the policy spend a token budget. True if it spent any."""
+    sim = engine.sim
+    here = sim.replicas[replica]
+    here.budget, here.closed_lanes = budget, closed_lanes
     while here.budget > 0 and queues.has_prefill_work(sim, replica):
         r, tokens = engine.batch(sim, replica)
         if r == NONE:
@@ -26,11 +42,7 @@ def begin_step(engine: Engine, replica: int) -> bool:
             here.closed_lanes |= 1 << sim.requests[r].lane
         elif sim.requests[r].stage == PREFILL:
             _grant(sim, r, tokens)
-    if here.budget == sim.limits.chunk:
-        return False
-    here.step_s = _step_s(sim, replica)
-    here.step_end_s = sim.clock.now_s + here.step_s
-    return True
+    return here.budget < budget
 
 
 @jit
@@ -105,12 +117,14 @@ def _step_s(sim: Cluster, replica: int) -> float:
             chunks += 1
             tokens += request.chunk
             attention_s += chunk_s(sim.times, request.chunk, float(request.computed - request.chunk))
+    if here.decodes_rest:
+        return attention_s + batch_s(sim.times, 0, 0.0, chunks, tokens)
     return attention_s + batch_s(sim.times, here.decodes, float(here.context), chunks, tokens)
 
 
 @jit
-def finish_step(engine: Engine, replica: int) -> None:
-    """Every decode gains a token, and so does each prompt whose prefill has ended."""
+def finish_decodes(engine: Engine, replica: int) -> None:
+    """Every decode gains a token."""
     sim, hidden = engine.sim, engine.hidden
     here = sim.replicas[replica]
     here.steps += 1
@@ -120,8 +134,13 @@ def finish_step(engine: Engine, replica: int) -> None:
         lifecycle.leave_decodes(engine, r)
         _complete(sim, r)
         r = ordered.first(hidden.finishing[replica])
-    at = 0
-    while at < here.prefills:
+
+
+@jit
+def finish_prefills(engine: Engine, replica: int) -> None:
+    """Each request whose context is all in KV starts to decode, with its first token if it had none."""
+    sim, at = engine.sim, 0
+    while at < sim.replicas[replica].prefills:
         r = sim.prefills[replica, at]
         sim.requests[r].chunk = 0
         if sim.requests[r].computed < sim.requests[r].target:
@@ -138,6 +157,9 @@ def _end_prefill(engine: Engine, r: int) -> None:
     if request.generated == 0:
         request.generated = 1
         request.first_token_s = sim.clock.now_s
+        late = request.first_token_s - request.arrival_s > request.ttft_limit_s
+        sim.priorities[request.tier].late += late
+        sim.priorities[request.tier].on_time += not late
     if request.generated < engine.hidden.output_tokens[r]:
         lifecycle.join_decodes(engine, r)
     else:

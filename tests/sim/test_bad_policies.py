@@ -64,7 +64,7 @@ def test_a_wrong_answer(part, value, message):
             entry(lambda sim, r: sim.requests[r].output_tokens), "route part", id="reads the future"
         ),
         pytest.param(entry(lambda sim: 0), "route part", id="wrong arguments"),
-        pytest.param(lambda sim, r: 0, "route part .*@entry", id="not compiled"),
+        pytest.param(lambda sim, r: 0, "route part .*@part", id="not compiled"),
     ],
 )
 def test_a_part_that_cannot_run(function, message):

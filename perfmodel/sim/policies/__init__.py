@@ -1,27 +1,70 @@
-"""The scheduling policies, by name."""
+"""The scheduling policies: by name, composed from each other's parts, or from a user's file."""
 
+import importlib.util
+import re
 from dataclasses import replace
+from pathlib import Path
 
-from perfmodel.errors import unknown_name
-from perfmodel.sim.policies.base import Policy
+from perfmodel.errors import InputError, unknown_name
+from perfmodel.sim.policies.base import PARTS, Policy
 from perfmodel.sim.policies.baselines import EDF, FCFS, SJF
 from perfmodel.sim.policies.cascade import CASCADE, CASCADE_LITERAL, CASCADE_MEMORY, CASCADE_SCHEDULING
-from perfmodel.sim.policies.routers import ROUTERS
+from perfmodel.sim.policies.classics import INFAAS, ORCA, SARATHI, VLLM_V0
+from perfmodel.sim.policies.llumnix import LLUMNIX
+from perfmodel.sim.policies.routers import prefix_aware, round_robin
 
-POLICIES = {
-    policy.name: policy
-    for policy in (FCFS, EDF, SJF, CASCADE, CASCADE_LITERAL, CASCADE_SCHEDULING, CASCADE_MEMORY)
-}
+_CASCADES = (CASCADE, CASCADE_LITERAL, CASCADE_SCHEDULING, CASCADE_MEMORY)
+POLICIES = {each.name: each for each in (FCFS, EDF, SJF, *_CASCADES, LLUMNIX, INFAAS, VLLM_V0, ORCA, SARATHI)}
 ALIASES = {"vllm": "fcfs"}
+ROUTERS = {
+    "prefix-aware": prefix_aware,
+    "round-robin": round_robin,
+    "freeness": LLUMNIX.route,
+    "infaas": INFAAS.route,
+}
+
+# A part that is taken from another policy brings along the settings that it depends on.
+_COMES_WITH = {"batch": ("batching",), "restore": ("prefetch",)}
 
 
 def load_policy(name: str, router: str | None = None) -> Policy:
-    """A policy, with its own router unless another is named."""
-    policy = POLICIES.get(ALIASES.get(name.lower(), name.lower()))
-    if policy is None:
-        raise unknown_name("policy", name, [*POLICIES, *ALIASES])
+    """`NAME`, `FILE.py:NAME` or either with `+PART=POLICY`; with its own router unless another is named."""
+    base, *swaps = re.split(r"\+(\w+)=", name)
+    policy = _single(base)
+    for part, lender_name in zip(swaps[::2], swaps[1::2], strict=True):
+        if part not in PARTS:
+            raise unknown_name("policy part", part, PARTS)
+        lender = _single(lender_name)
+        taken = {field: getattr(lender, field) for field in (part, *_COMES_WITH.get(part, ()))}
+        policy = replace(policy, **taken, needs_estimators=policy.needs_estimators or lender.needs_estimators)
     if router is not None:
         if router.lower() not in ROUTERS:
             raise unknown_name("router", router, ROUTERS)
         policy = replace(policy, route=ROUTERS[router.lower()])
-    return replace(policy, name=name.lower())
+    return replace(policy, name=name if ".py:" in name else name.lower())
+
+
+def _single(name: str) -> Policy:
+    path, _, attribute = name.rpartition(":")
+    if path.endswith(".py"):
+        return _from_file(Path(path), attribute)
+    policy = POLICIES.get(ALIASES.get(name.lower(), name.lower()))
+    if policy is None:
+        raise unknown_name("policy", name, [*POLICIES, *ALIASES, "FILE.py:NAME"])
+    return policy
+
+
+def _from_file(path: Path, attribute: str) -> Policy:
+    spec = importlib.util.spec_from_file_location(f"perfmodel_policy_{path.stem}", path)
+    if not path.is_file() or spec is None:
+        raise InputError(f"Cannot read the policy file {path}: there is no such file.")
+    module = importlib.util.module_from_spec(spec)
+    try:
+        # From the source: cached bytecode could outlive an edit made within the same second.
+        exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"{path} failed as it ran: {type(error).__name__}: {error}") from error
+    policies = {name: value for name, value in vars(module).items() if isinstance(value, Policy)}
+    if attribute not in policies:
+        raise unknown_name(f"policy in {path}:", attribute, policies or ["(it defines none)"])
+    return policies[attribute]

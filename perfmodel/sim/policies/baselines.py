@@ -28,12 +28,7 @@ def by_input_length(sim: Cluster, r: int) -> tuple[int, float]:
 @entry
 def running_first(sim: Cluster, replica: int) -> tuple[int, int]:
     """Running prefills in order of admission, then the queue, each taking all that it can."""
-    here = sim.replicas[replica]
-    for at in range(here.prefills):
-        r = sim.prefills[replica, at]
-        if sim.requests[r].pending > 0:
-            return r, here.budget
-    return queues.admissible(sim, replica, 0), here.budget
+    return queues.next_in_line(sim, replica), sim.replicas[replica].budget
 
 
 @entry

@@ -4,7 +4,7 @@ import math
 
 from perfmodel.sim import kv
 from perfmodel.sim.compiled import entry
-from perfmodel.sim.state import Cluster, Route
+from perfmodel.sim.state import Cluster
 
 
 @entry
@@ -26,6 +26,3 @@ def prefix_aware(sim: Cluster, r: int) -> int:
         if score < least:
             best, least = replica, score
     return best
-
-
-ROUTERS: dict[str, Route] = {"prefix-aware": prefix_aware, "round-robin": round_robin}
