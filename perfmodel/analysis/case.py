@@ -1,12 +1,13 @@
 """A scenario made concrete: a server, a trace at its final pace, SLOs and a replica count."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from perfmodel.analysis.groups import split_slos
 from perfmodel.analysis.isolated import PERCENTILE, TPOT_FACTOR, TTFT_FACTOR, resolve_slos
 from perfmodel.analysis.scenario import MAX_REPLICAS, Scenario
 from perfmodel.analysis.server import Server, open_server
@@ -14,7 +15,7 @@ from perfmodel.bound import offered_work_s
 from perfmodel.errors import InputError, warn
 from perfmodel.spec import Slo
 from perfmodel.spec.units import parse_seconds
-from perfmodel.workload import Trace, load_trace, poisson_trace
+from perfmodel.workload import Trace, load_trace, poisson_trace, with_tiers
 
 DEFAULT_TRACE = "mixed"
 POISSON_DURATION_S = 600.0
@@ -34,6 +35,8 @@ class Case:
     """The trace's replica time at the rate card."""
     speed: float = 1.0
     """How many times as fast as recorded the requests arrive."""
+    tier_slos: dict[int, Slo] = field(default_factory=dict)
+    """These replace the limits of a request's class."""
 
     @property
     def offered_load(self) -> float | None:
@@ -42,11 +45,18 @@ class Case:
 
     @cached_property
     def ttft_limit_s(self) -> NDArray[np.float64]:
-        return np.array([self.slos[name].ttft_s for name in self.trace.class_names])[self.trace.class_index]
+        return self._limits_s("ttft_s")
 
     @cached_property
     def tpot_limit_s(self) -> NDArray[np.float64]:
-        return np.array([self.slos[name].tpot_s for name in self.trace.class_names])[self.trace.class_index]
+        return self._limits_s("tpot_s")
+
+    def _limits_s(self, side: str) -> NDArray[np.float64]:
+        trace = self.trace
+        limits_s = np.array([getattr(self.slos[name], side) for name in trace.class_names])[trace.class_index]
+        for tier, slo in self.tier_slos.items():
+            limits_s[trace.tier == tier] = getattr(slo, side)
+        return limits_s
 
     def sped_up(self, factor: float) -> "Case":
         return replace(self, trace=_sped_up(self.trace, factor), speed=self.speed * factor)
@@ -66,9 +76,11 @@ class Case:
 def open_case(scenario: Scenario) -> Case:
     server, trace = open_server(scenario), recorded_trace(scenario)
     deployment, table = server.deployment, server.step_model.table
-    slos = resolve_slos(scenario.slo, trace, deployment, table)
+    texts, tier_slos = split_slos(scenario, trace)
+    slos = resolve_slos(texts, trace, deployment, table)
     work_s = offered_work_s(trace, deployment, table)
-    case = Case(server, trace, slos, scenario.replicas or _fewest_replicas(trace, work_s), work_s)
+    replicas = scenario.replicas or _fewest_replicas(trace, work_s)
+    case = Case(server, trace, slos, replicas, work_s, tier_slos=tier_slos)
     if scenario.offered_load:
         case = case.at_offered_load(scenario.offered_load)
     else:
@@ -87,6 +99,13 @@ def paced_trace(scenario: Scenario) -> Trace:
 
 def recorded_trace(scenario: Scenario) -> Trace:
     """The scenario's requests before any scaling of their arrivals."""
+    trace = _requests(scenario)
+    if scenario.tiers is None:
+        return trace
+    return with_tiers(trace, scenario.tiers, scenario.tier_mix or "uniform", scenario.seed)
+
+
+def _requests(scenario: Scenario) -> Trace:
     duration_s = parse_seconds(scenario.duration, "--duration") if scenario.duration else None
     if scenario.input_len is None and scenario.output_len is None:
         name = DEFAULT_TRACE if scenario.trace is None else scenario.trace
@@ -158,10 +177,12 @@ def _warn_of_limits(case: Case) -> None:
             "Lasting overload would look worse."
         )
     full_s = step_model.table.step_s(decodes, context, [(deployment.chunk - decodes, 0)])
-    name, slo = min(case.slos.items(), key=lambda item: item[1].tpot_s)
-    if full_s > slo.tpot_s:
+    strictest = case.tpot_limit_s.argmin()
+    tier, limit_s = int(trace.tier[strictest]), case.tpot_limit_s[strictest]
+    name = f"tier{tier}" if tier in case.tier_slos else trace.class_names[trace.class_index[strictest]]
+    if full_s > limit_s:
         warn(
-            f"A full step takes {full_s * 1e3:.0f} ms, more than the {slo.tpot_s * 1e3:.0f} ms TPOT limit of "
+            f"A full step takes {full_s * 1e3:.0f} ms, more than the {limit_s * 1e3:.0f} ms TPOT limit of "
             f"{name}, so a busy replica misses it. Lower --chunk or --max-batch, or loosen --slo."
         )
 
@@ -171,6 +192,9 @@ def assumptions(case: Case) -> list[str]:
     scenario, found = case.server.scenario, list(case.server.assumptions)
     if case.trace.synthetic:
         found.append(f"The trace is synthetic, with seed {scenario.seed}.")
+    if (scenario.tiers or 1) > 1:
+        mix = scenario.tier_mix or "uniform"
+        found.append(f"The {scenario.tiers} priority tiers are drawn at random: {mix}, seed {scenario.seed}.")
     if scenario.replicas is None:
         found.append(
             f"Replicas: {case.replicas}, the fewest with offered load <= 1 before any scaling of arrivals."

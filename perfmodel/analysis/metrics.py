@@ -47,12 +47,17 @@ class Run:
     def causes(self) -> NDArray[np.int8]:
         return miss_causes(self.case, self.outcome, self.met_ttft, self.met_slo)
 
-    @property
+    @cached_property
+    def span_s(self) -> float:
+        """What goodput divides by. With no completion there is no makespan, and no goodput to divide."""
+        return self.case.trace.duration_s or float(np.nanmax(self.outcome.e2e_s, initial=0.0)) or 1.0
+
+    @cached_property
     def prefill_s(self) -> NDArray[np.float64]:
         """The rest of TTFT, after the queue and restores."""
         return self.outcome.ttft_s - self.outcome.queue_s - self.outcome.restore_s
 
-    @property
+    @cached_property
     def tier_hit_tokens(self) -> dict[str, NDArray[np.int32]]:
         dram, nvme = self.outcome.dram_hit_tokens, self.outcome.nvme_hit_tokens
         return {"hbm": self.outcome.hit_tokens - dram - nvme, "dram": dram, "nvme": nvme}
@@ -66,21 +71,13 @@ class GroupMetrics:
     ttft_s: Spread
     tpot_s: Spread
     e2e_s: Spread
-
-
-@dataclass(frozen=True)
-class PolicyMetrics(GroupMetrics):
     completed: int
     rejected: int
     goodput_rps: float
     goodput_tps: float
-    share_of_bound: float | None
-    jain_length: float
-    jain_class: float
-    attainment_by_length: dict[str, float]
     prefix_hit_rate: float
     hit_rates: dict[str, float]
-    """`prefix_hit_rate`, by the tier that held the hit."""
+    """`prefix_hit_rate`, by the KV tier that held the hit."""
     remote_hit_rate: float
     """The part of `prefix_hit_rate` that came from another replica."""
     queue_s: Spread
@@ -89,6 +86,14 @@ class PolicyMetrics(GroupMetrics):
     misses: dict[str, int]
     preemptions: int
     migrations: int
+
+
+@dataclass(frozen=True)
+class PolicyMetrics(GroupMetrics):
+    share_of_bound: float | None
+    jain_length: float
+    jain_class: float
+    attainment_by_length: dict[str, float]
     engine_s: float
     classes: dict[str, GroupMetrics]
     tiers: dict[int, GroupMetrics]
@@ -110,47 +115,56 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
     overall = _group(run, slice(None))
 
     def part(members: Flags) -> GroupMetrics:
-        return overall if members.all() else _group(run, members)
+        return overall if members.all() else _group(run, np.flatnonzero(members))
 
     classes = {name: part(trace.class_index == index) for index, name in enumerate(trace.class_names)}
-    bins, input_tokens = length_bins(trace.input_tokens), trace.input_tokens.sum()
+    bins = length_bins(trace.input_tokens)
     by_length = {LENGTH_BINS[at]: float(met[bins == at].mean()) for at in np.unique(bins)}
-    misses = np.bincount(run.causes, minlength=len(CAUSES)).tolist()
-    # With no completion there is no makespan either, and no goodput to divide.
-    span_s = trace.duration_s or float(np.nanmax(outcome.e2e_s, initial=0.0)) or 1.0
     by_tokens = run.case.server.scenario.objective == "tokens"
     achieved = overall.token_attainment if by_tokens else overall.attainment
     return PolicyMetrics(
         **vars(overall),
-        completed=int(outcome.completed.sum()),
-        rejected=int((~outcome.completed).sum()),
-        goodput_rps=float(met.sum() / span_s),
-        goodput_tps=float(trace.output_tokens[met].sum() / span_s),
         share_of_bound=achieved / bound_share if bound_share else None,
         jain_length=jain_index(list(by_length.values())),
         jain_class=jain_index([group.attainment for group in classes.values()]),
         attainment_by_length=by_length,
-        prefix_hit_rate=float(outcome.hit_tokens.sum() / input_tokens),
-        hit_rates={tier: float(hits.sum() / input_tokens) for tier, hits in run.tier_hit_tokens.items()},
-        remote_hit_rate=float(outcome.remote_hit_tokens.sum() / input_tokens),
-        queue_s=spread(outcome.queue_s[outcome.completed]),
-        restore_s=spread(outcome.restore_s[outcome.completed]),
-        prefill_s=spread(run.prefill_s[outcome.completed]),
-        misses=dict(zip(CAUSES[1:], misses[1:], strict=True)),
-        preemptions=int(outcome.preemptions.sum()),
-        migrations=0,
         engine_s=outcome.engine_s,
         classes=classes,
         tiers={int(tier): part(trace.tier == tier) for tier in np.unique(trace.tier)},
     )
 
 
-def _group(run: Run, members: Flags | slice) -> GroupMetrics:
-    met, outputs = run.met_slo[members], run.case.trace.output_tokens[members]
-    latencies = (values[members] for values in (run.outcome.ttft_s, run.tpot_s, run.outcome.e2e_s))
+def _group(run: Run, members: NDArray[np.intp] | slice) -> GroupMetrics:
+    trace, outcome = run.case.trace, run.outcome
+    met, completed, outputs = run.met_slo[members], outcome.completed[members], trace.output_tokens[members]
+    input_tokens = trace.input_tokens[members].sum()
+    misses = np.bincount(run.causes[members], minlength=len(CAUSES)).tolist()
+
+    def times(values_s: NDArray[np.float64]) -> Spread:
+        own_s = values_s[members]
+        return spread(own_s[completed & ~np.isnan(own_s)])
+
+    def hit_rate(tokens: NDArray[np.int32]) -> float:
+        return float(tokens[members].sum() / input_tokens)
+
     return GroupMetrics(
-        len(met),
-        float(met.mean()),
-        float(outputs[met].sum() / outputs.sum()),
-        *(spread(values[~np.isnan(values)]) for values in latencies),
+        requests=len(met),
+        attainment=float(met.mean()),
+        token_attainment=float(outputs[met].sum() / outputs.sum()),
+        ttft_s=times(outcome.ttft_s),
+        tpot_s=times(run.tpot_s),
+        e2e_s=times(outcome.e2e_s),
+        completed=int(completed.sum()),
+        rejected=int((~completed).sum()),
+        goodput_rps=float(met.sum() / run.span_s),
+        goodput_tps=float(outputs[met].sum() / run.span_s),
+        prefix_hit_rate=hit_rate(outcome.hit_tokens),
+        hit_rates={tier: hit_rate(hits) for tier, hits in run.tier_hit_tokens.items()},
+        remote_hit_rate=hit_rate(outcome.remote_hit_tokens),
+        queue_s=times(outcome.queue_s),
+        restore_s=times(outcome.restore_s),
+        prefill_s=times(run.prefill_s),
+        misses=dict(zip(CAUSES[1:], misses[1:], strict=True)),
+        preemptions=int(outcome.preemptions[members].sum()),
+        migrations=0,
     )

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from perfmodel.analysis.case import recorded_trace
+from perfmodel.analysis.groups import split_slos
 from perfmodel.analysis.isolated import resolve_slos
 from perfmodel.analysis.results import DeploymentSummary, Result
 from perfmodel.analysis.scenario import Length
@@ -147,7 +148,9 @@ def _ttft_limit_s(server: Server, query: Query) -> tuple[float, list[str]]:
         if name is None or query.request_class in (None, name):
             return slo.ttft_s, []
     trace = recorded_trace(server.scenario)
-    slos = resolve_slos(texts, trace, server.deployment, server.step_model.table)
+    for_classes, tier_slos = split_slos(server.scenario, trace)
+    slos = resolve_slos(for_classes, trace, server.deployment, server.step_model.table)
+    slos |= {f"tier{tier}": slo for tier, slo in tier_slos.items()}
     name = query.request_class or trace.class_names[0]
     if name not in slos:
         raise unknown_name("class", name, slos)

@@ -66,6 +66,7 @@ class CaseResult(Result):
     deployment: DeploymentSummary
     trace: TraceSummary
     slos: dict[str, Slo]
+    tier_slos: dict[int, Slo]
     replicas: int
     gpus: int
     offered_load: float | None
@@ -80,6 +81,7 @@ def setting_of(case: Case) -> dict[str, Any]:
         "deployment": DeploymentSummary.of(deployment),
         "trace": TraceSummary(trace.name, trace.synthetic, len(trace), trace.duration_s, case.speed),
         "slos": case.slos,
+        "tier_slos": case.tier_slos,
         "replicas": case.replicas,
         "gpus": case.replicas * deployment.tp,
         "offered_load": case.offered_load,

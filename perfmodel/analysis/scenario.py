@@ -11,11 +11,12 @@ from perfmodel.errors import InputError
 from perfmodel.files import check_format_version, read_toml
 from perfmodel.spec import hardware_names, model_names
 from perfmodel.spec.base import KvDtype, Spec, Weights
-from perfmodel.workload import trace_names
+from perfmodel.workload import TierMix, trace_names
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 100_000
 MAX_LENGTH = 2**30
+MAX_TIERS = 256
 
 _SPELLINGS = {
     "tensor_parallel_size": "tp",
@@ -86,6 +87,8 @@ class Scenario(Spec):
     load: PositiveFloat | None = None
     offered_load: PositiveFloat | None = None
     request_rate: PositiveFloat | None = None
+    tiers: int | None = Field(default=None, ge=1, le=MAX_TIERS)
+    tier_mix: TierMix | None = None
     slo: Annotated[tuple[str, ...], Several] = ()
 
     policy: Annotated[tuple[str, ...], Several] = ()
@@ -120,6 +123,8 @@ def build_scenario(options: Mapping[str, Any]) -> Scenario:
     chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
+    if scenario.tier_mix and not scenario.tiers:
+        raise InputError("--tier-mix says how to draw tiers. Say how many, such as --tiers 3.")
     return scenario
 
 

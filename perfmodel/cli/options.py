@@ -59,10 +59,12 @@ WORKLOAD: Flags = {
     "input_len": _load(int, "--input-len", "N", "Prompt tokens of Poisson traffic."),
     "output_len": _load(int, "--output-len", "N", "Output tokens of Poisson traffic."),
     "duration": _load(str, "--duration", "TIME", "Only the first part, such as 20m.", "all; Poisson 10m"),
-    "seed": _load(int, "--seed", "N", "For synthetic traffic.", "0"),
+    "seed": _load(int, "--seed", "N", "For synthetic traffic and tiers.", "0"),
     "load": _load(float, "--load", "X", "Arrivals X times as fast."),
     "offered_load": _load(float, "--offered-load", "X", "Scale arrivals to this utilisation."),
-    "slo": _load(list[str], "--slo", "LIMITS", "TTFT,TPOT as in 2s,100ms or chatbot=2s,100ms; or paper."),
+    "tiers": _load(int, "--tiers", "K", "Draw each request one of K priority tiers.", "the trace's own"),
+    "tier_mix": _load(str, "--tier-mix", "NAME", "uniform, gaussian or enterprise.", "uniform"),
+    "slo": _load(list[str], "--slo", "LIMITS", "As in 2s,100ms, chatbot=2s,100ms or tier0=1s,; or paper."),
 }
 
 OBJECTIVE: Flags = {

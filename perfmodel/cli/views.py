@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from perfmodel.analysis.results import CaseResult
 
 _MOST_CLASSES = 20
+_MOST_TIERS = 12
 
 
 def _unit(result: CaseResult) -> str:
@@ -47,9 +48,34 @@ def _class_table(result: CaseResult, comparison: Comparison | None = None) -> No
     for name, slo in list(result.slos.items())[:_MOST_CLASSES]:
         attained = (percent(metrics.classes[name].attainment) for metrics in policies.values())
         rows.append([name, seconds(slo.ttft_s), seconds(slo.tpot_s), *attained])
+    for tier, slo in result.tier_slos.items():
+        groups = (metrics.tiers.get(tier) for metrics in policies.values())
+        attained = (percent(group.attainment if group else None) for group in groups)
+        rows.append([f"tier{tier}", seconds(slo.ttft_s), seconds(slo.tpot_s), *attained])
     table(rows)
-    if len(result.slos) > _MOST_CLASSES:
-        say(f"--json has the other {len(result.slos) - _MOST_CLASSES:,} classes.")
+    if result.tier_slos:
+        say("A tier's limits replace those of a request's class.")
+    _say_rest(len(result.slos) - _MOST_CLASSES, "classes")
+
+
+def _say_rest(hidden: int, kind: str) -> None:
+    if hidden > 0:
+        say(f"--json has the other {hidden:,} {kind}.")
+
+
+def _tier_table(result: Comparison) -> None:
+    tiers = list(next(iter(result.policies.values())).tiers)
+    if len(tiers) == 1:
+        return
+    rows = [["Tier", "Policy", "Count", "Met SLO", "p50 TTFT", "p99 TTFT", "p99 TPOT", "Migrations"]]
+    for tier in tiers[:_MOST_TIERS]:
+        for name, metrics in result.policies.items():
+            group = metrics.tiers[tier]
+            times = map(seconds, (group.ttft_s["p50"], group.ttft_s["p99"], group.tpot_s["p99"]))
+            served = f"{group.requests:,}", percent(group.attainment)
+            rows.append([f"tier{tier}", name, *served, *times, f"{group.migrations:,}"])
+    table(rows)
+    _say_rest(len(tiers) - _MOST_TIERS, "tiers")
 
 
 def comparison(result: Comparison) -> None:
@@ -94,6 +120,7 @@ def _policy_tables(result: Comparison) -> None:
     ]
     table(rows)
     _class_table(result, result)
+    _tier_table(result)
     _explanation_table(result)
 
 
@@ -192,13 +219,17 @@ def trace(facts: dict[str, Any]) -> None:
     size = f"{counted(facts['requests'], 'request')} in {seconds(facts['duration_s'])}"
     say(f"{facts['name']}{kind}: {size}{rate}.", "bold")
     rows = [["Class", "Requests", "Input p50", "p95", "p99", "Output p50", "p95", "p99", "Ideal hits"]]
-    for name, group in [("all", facts), *list(facts["classes"].items())[:_MOST_CLASSES]]:
+    groups = [("all", facts), *list(facts["classes"].items())[:_MOST_CLASSES]]
+    if len(facts["tiers"]) > 1:
+        groups += [(f"tier{tier}", group) for tier, group in facts["tiers"].items()][:_MOST_TIERS]
+    for name, group in groups:
         lengths = (
             group[side][key] for side in ("input_tokens", "output_tokens") for key in ("p50", "p95", "p99")
         )
         shown = (f"{length:,.0f}" for length in lengths)
         rows.append([name, f"{group['requests']:,}", *shown, percent(group["ideal_hit_rate"])])
     table(rows)
+    _say_rest(len(facts["tiers"]) - _MOST_TIERS, "tiers")
 
 
 def exported(facts: dict[str, Any]) -> None:

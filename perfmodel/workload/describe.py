@@ -21,7 +21,7 @@ def spread(values: ArrayLike) -> dict[str, float | None]:
 
 
 def describe_trace(trace: Trace, block_size: int = 16) -> dict[str, Any]:
-    """Counts, length spreads and the hit rate of an infinite cache: for the trace, and for each class."""
+    """Counts, length spreads and the hit rate of an infinite cache: for the trace, each class and tier."""
     hit_tokens = ideal_hit_tokens(trace, block_size)
 
     def statistics(requests: Ints | slice) -> dict[str, Any]:
@@ -37,4 +37,6 @@ def describe_trace(trace: Trace, block_size: int = 16) -> dict[str, Any]:
     by_class = np.argsort(trace.class_index, kind="stable")
     members = np.split(by_class, np.cumsum(np.bincount(trace.class_index))[:-1])
     classes = {trace.class_names[index]: statistics(rows) for index, rows in enumerate(members) if len(rows)}
-    return {"name": trace.name, "synthetic": trace.synthetic, **statistics(slice(None)), "classes": classes}
+    tiers = {str(tier): statistics(np.flatnonzero(trace.tier == tier)) for tier in np.unique(trace.tier)}
+    whole = {"name": trace.name, "synthetic": trace.synthetic, **statistics(slice(None))}
+    return whole | {"classes": classes, "tiers": tiers}

@@ -1,0 +1,41 @@
+"""Priority tiers, from the flags to the output."""
+
+import pytest
+
+from tests.cli.running import FCFS, answer, read_rows, refusal, run, write_trace
+
+
+def six_requests(second_class="b"):
+    """Far apart, so each runs alone: both classes in each of three tiers."""
+    rows = [(10 * at, 100, 10 * (at + 1), ("a", second_class)[at % 2], at // 2) for at in range(6)]
+    return f"--trace {write_trace(rows, ('class', 'tier'))} --replicas 1"
+
+
+def test_a_tiers_limit_beats_a_classs():
+    command = f"{FCFS} {six_requests()} --slo 9s, --slo b=1us, --slo tier0=9s, --slo tier2=1us,"
+    result = answer(command)
+    fcfs = result["policies"]["fcfs"]
+    assert result["tier_slos"] == {"0": {"ttft_s": 9, "tpot_s": None}, "2": {"ttft_s": 1e-6, "tpot_s": None}}
+    tiers = fcfs["tiers"].values()
+    assert [tier["attainment"] for tier in tiers] == [1, 0.5, 0]
+    assert [tier["misses"]["infeasible"] for tier in tiers] == [0, 1, 2]
+    assert [tier["goodput_tps"] for tier in tiers] == pytest.approx([30 / 50, 30 / 50, 0])
+    assert "tier1 fcfs" in " ".join(run(command).stdout.split())
+
+
+def test_a_class_keeps_its_name_and_an_unknown_tier_is_refused():
+    result = answer(f"{FCFS} {six_requests('tier0')} --slo 9s, --slo tier0=1us,")
+    assert [tier["attainment"] for tier in result["policies"]["fcfs"]["tiers"].values()] == [0.5] * 3
+    assert "tier3" in refusal(f"{FCFS} {six_requests()} --slo tier3=1s,")
+    assert "--tiers" in refusal("trace show --tier-mix gaussian")
+    assert "256" in refusal("trace show --tiers 257")
+
+
+def test_drawn_tiers_replace_a_files_and_are_exported():
+    assert list(answer(f"trace show {six_requests()} --tiers 1")["tiers"]) == ["0"]
+    drawn = "--trace chatbot --duration 1m --tiers 3"
+    run(f"trace export {drawn} --out out.csv")
+    tiers = [row["tier"] for row in read_rows("out.csv")]
+    shown = answer(f"trace show {drawn}")["tiers"]
+    assert {tier: group["requests"] for tier, group in shown.items()} == {t: tiers.count(t) for t in "012"}
+    assert "tier2" in run(f"trace show {drawn}").stdout
