@@ -10,9 +10,15 @@ from perfmodel.analysis.ceiling import solve
 from perfmodel.analysis.metrics import PolicyMetrics, Run, measure
 from perfmodel.analysis.results import CaseResult, setting_of
 from perfmodel.analysis.scenario import Scenario
+from perfmodel.errors import InputError
 from perfmodel.sim import Policy, load_policy, simulate
+from perfmodel.spec.units import parse_seconds
 
 DEFAULT_POLICIES = ("fcfs", "edf", "sjf", "cascade")
+
+_SETTINGS = {"tier2_share", "headroom", "headroom_decay", "adaptive_headroom", "migration_threshold"}
+_TIMES = {"promote_after", "migration_interval", "migration_pause"}
+_SHORTEST_INTERVAL_S = 1e-3
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,23 @@ class Comparison(CaseResult):
 
 
 def chosen_policies(scenario: Scenario) -> list[Policy]:
-    tuning: dict[str, Any] = {"gamma_per_request": scenario.gamma == "request"}
-    tuning |= scenario.model_dump(include={"tier2_share"}, exclude_none=True)
+    tuning = _tuning(scenario)
+    parts: dict[str, Any] = {} if scenario.migration else {"migrate": None}
     policies = (load_policy(name, scenario.router) for name in scenario.policy or DEFAULT_POLICIES)
     distinct = {policy.name: policy for policy in policies}
-    return [replace(policy, tuning=policy.tuning._replace(**tuning)) for policy in distinct.values()]
+    return [replace(policy, tuning=policy.tuning._replace(**tuning), **parts) for policy in distinct.values()]
+
+
+def _tuning(scenario: Scenario) -> dict[str, Any]:
+    """The fields of `Tuning` that the scenario sets."""
+    tuning: dict[str, Any] = {"gamma_per_request": scenario.gamma == "request"}
+    tuning |= scenario.model_dump(include=_SETTINGS, exclude_none=True)
+    for key, text in scenario.model_dump(include=_TIMES, exclude_none=True).items():
+        flag = "--" + key.replace("_", "-")
+        tuning[f"{key}_s"] = parse_seconds(text, flag, allow_zero=key == "migration_pause")
+    if scenario.migration_interval and tuning["migration_interval_s"] < _SHORTEST_INTERVAL_S:
+        raise InputError(f"--migration-interval: {scenario.migration_interval!r} must be at least 1ms.")
+    return tuning
 
 
 def run_policy(case: Case, policy: Policy) -> Run:

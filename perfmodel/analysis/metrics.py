@@ -86,6 +86,7 @@ class GroupMetrics:
     misses: dict[str, int]
     preemptions: int
     migrations: int
+    aborted_migrations: int
 
 
 @dataclass(frozen=True)
@@ -166,5 +167,6 @@ def _group(run: Run, members: NDArray[np.intp] | slice) -> GroupMetrics:
         prefill_s=times(run.prefill_s),
         misses=dict(zip(CAUSES[1:], misses[1:], strict=True)),
         preemptions=int(outcome.preemptions[members].sum()),
-        migrations=0,
+        migrations=int(outcome.migrations[members].sum()),
+        aborted_migrations=int(outcome.aborted_migrations[members].sum()),
     )

@@ -46,9 +46,10 @@ def request_table(policy: str, run: Run, for_csv: bool = False) -> pa.Table:
             "prefill_s": seconds(run.prefill_s),
             **{f"{tier}_hit_tokens": hits for tier, hits in run.tier_hit_tokens.items()},
             "preemptions": outcome.preemptions,
-            "migrations": zeros,
+            "migrations": outcome.migrations,
             "cause": words(causes, run.causes),
             "remote_hit_tokens": outcome.remote_hit_tokens,
+            "aborted_migrations": outcome.aborted_migrations,
         }
     )
 

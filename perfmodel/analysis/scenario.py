@@ -1,6 +1,7 @@
 """Every option, validated once, whether it came from a flag, a keyword or a scenario file."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -26,7 +27,7 @@ _SPELLINGS = {
     "quantization": "weights",
     "policies": "policy",
 }
-_NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound"}
+_NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound", "no_migration": "migration"}
 _PRECISIONS = {
     "auto": "bf16",
     "bfloat16": "bf16",
@@ -36,9 +37,10 @@ _PRECISIONS = {
     "fp8_e5m2": "fp8",
     "modelopt_fp4": "nvfp4",
 }
-_SWITCHES = ("prefix_caching", "exact", "bound")
+_SWITCHES = ("prefix_caching", "exact", "bound", "adaptive_headroom", "migration")
 _PACES = ("load", "offered_load", "request_rate")
 _LENGTHS = ("input_len", "output_len")
+_POLICY_FILE = re.compile(r"[^+=]+\.py(?=:\w)")
 
 
 def _precision(value: Any) -> Any:
@@ -51,7 +53,7 @@ Name = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
 ]
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
-Size = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 
 
@@ -71,8 +73,8 @@ class Scenario(Spec):
     gpu_memory_utilization: PositiveFloat | None = None
     max_model_len: PositiveInt | None = None
     prefix_caching: bool | None = None
-    dram: Size | None = None
-    nvme: Size | None = None
+    dram: Quantity | None = None
+    nvme: Quantity | None = None
     replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
     timings: Annotated[tuple[Name, ...], Several] = ()
     fitted: Name | None = None
@@ -95,6 +97,14 @@ class Scenario(Spec):
     router: str | None = None
     gamma: Literal["model", "request"] = "model"
     tier2_share: float | None = Field(default=None, ge=0, le=1)
+    headroom: float | None = Field(default=None, ge=0, le=1)
+    headroom_decay: float | None = Field(default=None, ge=0, le=1)
+    adaptive_headroom: bool | None = None
+    promote_after: Quantity | None = None
+    migration: bool = True
+    migration_interval: Quantity | None = None
+    migration_threshold: float | None = Field(default=None, ge=0)
+    migration_pause: Quantity | None = None
     exact: bool = False
     bound: bool = True
     objective: Literal["requests", "tokens"] = "requests"
@@ -158,4 +168,7 @@ def _read(path: Path) -> dict[str, Any]:
         if key in stored and stored[key].lower() not in names:
             stored[key] = located(stored[key])
     stored["timings"] = [located(name) for name in stored.get("timings", ())]
+    stored["policy"] = [
+        _POLICY_FILE.sub(lambda file: located(file[0]), text) for text in stored.get("policy", ())
+    ]
     return stored

@@ -72,9 +72,25 @@ OBJECTIVE: Flags = {
 }
 GAMMA: Flags = {"gamma": _policy(str, "--gamma", "KIND", "One γ for the model, or one per request.", "model")}
 POLICIES: Flags = GAMMA | {
-    "policy": _policy(list[str], "--policy", "NAME", "Repeatable.", "fcfs, edf, sjf, cascade"),
-    "router": _policy(str, "--router", "NAME", "prefix-aware or round-robin.", "the policy's own"),
+    "policy": _policy(
+        list[str],
+        "--policy",
+        "NAME",
+        "A name, FILE.py:NAME, or as in cascade+migrate=llumnix. Repeatable.",
+        "fcfs, edf, sjf, cascade",
+    ),
+    "router": _policy(
+        str, "--router", "NAME", "prefix-aware, round-robin, freeness or infaas.", "the policy's own"
+    ),
     "tier2_share": _policy(float, "--tier2-share", "X", "Of each batch, for Cascade's Tier 2.", "0.05"),
+    "headroom": _policy(float, "--headroom", "X", "The share of KV kept free for tier 0.", "0.2"),
+    "headroom_decay": _policy(float, "--headroom-decay", "X", "A tier's headroom over the one above.", "1/3"),
+    "adaptive_headroom": _policy(bool, "--adaptive-headroom", None, "Adapt headroom to SLO misses."),
+    "promote_after": _policy(str, "--promote-after", "TIME", "This wait counts as one tier higher.", "never"),
+    "migration_interval": _policy(str, "--migration-interval", "TIME", "Between rebalances.", "50ms"),
+    "migration_threshold": _policy(float, "--migration-threshold", "X", "Freeness gap that migrates.", "0.3"),
+    "migration_pause": _policy(str, "--migration-pause", "TIME", "A migrating request's stall.", "25ms"),
+    "no_migration": _policy(bool, "--no-migration", None, "Leave each request where it was routed."),
     "exact": _policy(bool, "--exact", None, "Take every step, with no leaps."),
 }
 

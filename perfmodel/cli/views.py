@@ -131,6 +131,9 @@ def _explanation_table(result: Comparison) -> None:
     for cause in columns[0].misses:
         if any(metrics.misses[cause] for metrics in columns):
             rows.append([f"Missed: {cause}", *(f"{metrics.misses[cause]:,}" for metrics in columns)])
+    for key, name in (("migrations", "Migrations"), ("aborted_migrations", "Migrations aborted")):
+        if any(counts := [getattr(metrics, key) for metrics in columns]):
+            rows.append([name, *(f"{count:,}" for count in counts)])
     for part in ("queue", "restore", "prefill"):
         means_s = [getattr(metrics, f"{part}_s")["mean"] for metrics in columns]
         if any(means_s):

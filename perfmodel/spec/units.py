@@ -9,9 +9,11 @@ _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0
 _QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-zµ]*)\s*")
 
 
-def parse_seconds(text: str, what: str) -> float:
+def parse_seconds(text: str, what: str, allow_zero: bool = False) -> float:
     """A positive time with its unit, such as `100ms` or `20m`. `what` names it in errors."""
     match = _QUANTITY.fullmatch(text.lower())
+    if allow_zero and match and match[2] in ("", *_SECONDS) and float(match[1]) == 0:
+        return 0.0
     if not match or match[2] not in _SECONDS:
         raise InputError(f"{what}: {text!r} is not a time with a unit. Write it like 100ms, 2.6s, 20m or 1h.")
     seconds = float(match[1]) * _SECONDS[match[2]]
