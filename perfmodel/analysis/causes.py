@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from perfmodel.analysis.case import Case
 from perfmodel.analysis.isolated import isolated_tpot_s, isolated_ttft_s
 from perfmodel.sim import Outcome
+from perfmodel.spec import Deployment
 from perfmodel.workload import ideal_hit_tokens
 
 Flags = NDArray[np.bool_]
@@ -17,13 +18,15 @@ DOMINANT_SHARE = 2 / 3
 """A late first token has one cause if that delay is this share of all three. Otherwise it is compound."""
 
 
-def miss_causes(case: Case, outcome: Outcome, met_ttft: Flags, met_slo: Flags) -> NDArray[np.int8]:
-    """Each request's index in `CAUSES`."""
+def miss_causes(
+    case: Case, deployment: Deployment, outcome: Outcome, met_ttft: Flags, met_slo: Flags
+) -> NDArray[np.int8]:
+    """Each request's index in `CAUSES`, under the limits that the policy ran with."""
     causes = np.where(outcome.completed, 0, CAUSES.index("rejected")).astype(np.int8)
     missed = np.flatnonzero(outcome.completed & ~met_slo)
     if not len(missed):
         return causes
-    deployment, table, trace = case.server.deployment, case.server.step_model.table, case.trace
+    table, trace = case.server.step_model.table, case.trace
     inputs, outputs = trace.input_tokens[missed], trace.output_tokens[missed]
     ideal = ideal_hit_tokens(trace, deployment.block_size)[missed] * deployment.prefix_caching
     hits = outcome.hit_tokens[missed].astype(np.int64)

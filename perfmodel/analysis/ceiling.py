@@ -22,14 +22,17 @@ class Ceiling(CaseResult):
     overload: "Ceiling | None"
 
 
-def _problem(case: Case) -> tuple[Trace, Deployment, StepTable, Floats, Floats]:
-    server = case.server
-    return case.trace, server.deployment, server.step_model.table, case.ttft_limit_s, case.tpot_limit_s
+def _problem(
+    case: Case, deployment: Deployment | None = None
+) -> tuple[Trace, Deployment, StepTable, Floats, Floats]:
+    deployment, table = deployment or case.server.deployment, case.server.step_model.table
+    return case.trace, deployment, table, case.ttft_limit_s, case.tpot_limit_s
 
 
-def solve(case: Case) -> Bound:
+def solve(case: Case, deployment: Deployment | None = None) -> Bound:
+    """Under the limits of `deployment`, which are by default the server's."""
     with progress.task("Solving the bound"):
-        return solve_bound(*_problem(case), case.replicas, case.server.scenario.objective)
+        return solve_bound(*_problem(case, deployment), case.replicas, case.server.scenario.objective)
 
 
 def find_ceiling(case: Case, overload: bool = False) -> Ceiling:

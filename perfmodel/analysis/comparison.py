@@ -10,7 +10,7 @@ from perfmodel.analysis.ceiling import solve
 from perfmodel.analysis.metrics import PolicyMetrics, Run, measure
 from perfmodel.analysis.results import CaseResult, setting_of
 from perfmodel.analysis.scenario import Scenario
-from perfmodel.errors import InputError
+from perfmodel.errors import InputError, warn
 from perfmodel.sim import Policy, load_policy, simulate
 from perfmodel.spec.units import parse_seconds
 
@@ -24,6 +24,7 @@ _SHORTEST_INTERVAL_S = 1e-3
 @dataclass(frozen=True)
 class Comparison(CaseResult):
     bound_share: float | None
+    """The loosest of the policies' own."""
     policies: dict[str, PolicyMetrics]
     overload: "Comparison | None"
     _runs: dict[str, Run] = field(repr=False)
@@ -65,6 +66,11 @@ def _tuning(scenario: Scenario) -> dict[str, Any]:
 
 def run_policy(case: Case, policy: Policy) -> Run:
     server = case.server
+    deployment = policy.deployment_for(server.deployment, case.trace)
+    if deployment.chunk > server.deployment.chunk:
+        longest = min(int(case.trace.input_tokens.max()), deployment.chunk)
+        for note in server.step_model.range_notes(0, step_tokens=longest):
+            warn(f"{policy.name}: {note}")
     estimators = server.latency_model.estimators if policy.needs_estimators else None
     with progress.task(f"Simulating {policy.name}") as update:
         outcome = simulate(
@@ -79,17 +85,18 @@ def run_policy(case: Case, policy: Policy) -> Run:
             exact=server.scenario.exact,
             watch=lambda cluster: update(int(cluster.clock.ended), len(case.trace)),
         )
-    return Run(case, outcome)
+    return Run(case, outcome, deployment)
 
 
 def compare_policies(case: Case, policies: list[Policy], overload: bool = False) -> Comparison:
-    bound_share = float(solve(case).share) if case.server.scenario.bound else None
     runs = {policy.name: run_policy(case, policy) for policy in policies}
+    limits = dict.fromkeys(run.deployment for run in runs.values()) if case.server.scenario.bound else {}
+    shares = {deployment: float(solve(case, deployment).share) for deployment in limits}
     harder = case.overloaded() if overload else None
     return Comparison(
         **setting_of(case),
-        bound_share=bound_share,
-        policies={name: measure(run, bound_share) for name, run in runs.items()},
+        bound_share=max(shares.values(), default=None),
+        policies={name: measure(run, shares.get(run.deployment)) for name, run in runs.items()},
         overload=compare_policies(harder, policies) if harder else None,
         _runs=runs,
     )

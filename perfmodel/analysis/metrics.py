@@ -11,6 +11,7 @@ from perfmodel.analysis.case import Case
 from perfmodel.analysis.causes import CAUSES, miss_causes
 from perfmodel.budget.train import LENGTH_BIN_PERCENTILES
 from perfmodel.sim import Outcome
+from perfmodel.spec import Deployment
 from perfmodel.workload import spread
 
 Flags = NDArray[np.bool_]
@@ -28,6 +29,8 @@ class Run:
 
     case: Case
     outcome: Outcome
+    deployment: Deployment
+    """The server's, with the limits that the policy ran under."""
 
     @cached_property
     def tpot_s(self) -> NDArray[np.float64]:
@@ -45,7 +48,7 @@ class Run:
 
     @cached_property
     def causes(self) -> NDArray[np.int8]:
-        return miss_causes(self.case, self.outcome, self.met_ttft, self.met_slo)
+        return miss_causes(self.case, self.deployment, self.outcome, self.met_ttft, self.met_slo)
 
     @cached_property
     def span_s(self) -> float:
@@ -91,6 +94,10 @@ class GroupMetrics:
 
 @dataclass(frozen=True)
 class PolicyMetrics(GroupMetrics):
+    chunk: int
+    """The token budget that it ran under."""
+    bound_share: float | None
+    """For its own limits."""
     share_of_bound: float | None
     jain_length: float
     jain_class: float
@@ -125,6 +132,8 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
     achieved = overall.token_attainment if by_tokens else overall.attainment
     return PolicyMetrics(
         **vars(overall),
+        chunk=run.deployment.chunk,
+        bound_share=bound_share,
         share_of_bound=achieved / bound_share if bound_share else None,
         jain_length=jain_index(list(by_length.values())),
         jain_class=jain_index([group.attainment for group in classes.values()]),

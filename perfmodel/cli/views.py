@@ -119,9 +119,22 @@ def _policy_tables(result: Comparison) -> None:
         for name, metrics in result.policies.items()
     ]
     table(rows)
+    _own_limits(result)
     _class_table(result, result)
     _tier_table(result)
     _explanation_table(result)
+
+
+def _own_limits(result: Comparison) -> None:
+    """Which policies set the token budget aside, and which bound each is held against."""
+    groups: dict[tuple[int, float | None], list[str]] = {}
+    for name, metrics in result.policies.items():
+        groups.setdefault((metrics.chunk, metrics.bound_share), []).append(name)
+    if all(chunk == result.deployment.chunk for chunk, _ in groups):
+        return
+    for (chunk, share), names in groups.items():
+        bound = "" if share is None else f", for which the bound is {percent(share)}"
+        say(f"{', '.join(names)}: up to {chunk:,} tokens a step{bound}.")
 
 
 def _explanation_table(result: Comparison) -> None:

@@ -39,3 +39,13 @@ def test_drawn_tiers_replace_a_files_and_are_exported():
     shown = answer(f"trace show {drawn}")["tiers"]
     assert {tier: group["requests"] for tier, group in shown.items()} == {t: tiers.count(t) for t in "012"}
     assert "tier2" in run(f"trace show {drawn}").stdout
+
+
+def test_a_policy_with_no_token_budget_is_held_against_its_own_bound():
+    # The prompt takes one step whole, or 250 steps of several milliseconds in chunks of 8.
+    case = f"--trace {write_trace([(0, 2000, 1), (10, 4, 1)])} --replicas 1 --chunk 8 --slo 300ms,"
+    command = f"compare {case} --policy fcfs --policy orca"
+    result = answer(command)
+    shares = [(each["bound_share"], each["share_of_bound"]) for each in result["policies"].values()]
+    assert (result["bound_share"], shares) == (1, [(0.5, 1), (1, 1)])
+    assert "fcfs: up to 8 tokens a step, for which the bound is 50.0%" in run(command).stdout
