@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from perfmodel.analysis.groups import split_slos
+from perfmodel.analysis.groups import parse_values, request_values, split_slos
 from perfmodel.analysis.isolated import PERCENTILE, TPOT_FACTOR, TTFT_FACTOR, resolve_slos
 from perfmodel.analysis.scenario import MAX_REPLICAS, Scenario
 from perfmodel.analysis.server import Server, open_server
@@ -37,6 +37,8 @@ class Case:
     """How many times as fast as recorded the requests arrive."""
     tier_slos: dict[int, Slo] = field(default_factory=dict)
     """These replace the limits of a request's class."""
+    values: dict[str, float] = field(default_factory=dict)
+    """By the name of a class or tier. The rest are worth 1."""
 
     @property
     def offered_load(self) -> float | None:
@@ -50,6 +52,10 @@ class Case:
     @cached_property
     def tpot_limit_s(self) -> NDArray[np.float64]:
         return self._limits_s("tpot_s")
+
+    @cached_property
+    def request_values(self) -> NDArray[np.float64]:
+        return request_values(self.values, self.trace)
 
     def _limits_s(self, side: str) -> NDArray[np.float64]:
         trace = self.trace
@@ -80,7 +86,9 @@ def open_case(scenario: Scenario) -> Case:
     slos = resolve_slos(texts, trace, deployment, table)
     work_s = offered_work_s(trace, deployment, table)
     replicas = scenario.replicas or _fewest_replicas(trace, work_s)
-    case = Case(server, trace, slos, replicas, work_s, tier_slos=tier_slos)
+    case = Case(
+        server, trace, slos, replicas, work_s, tier_slos=tier_slos, values=parse_values(scenario, trace)
+    )
     if scenario.offered_load:
         case = case.at_offered_load(scenario.offered_load)
     else:

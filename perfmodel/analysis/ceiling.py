@@ -31,14 +31,17 @@ def _problem(
 
 def solve(case: Case, deployment: Deployment | None = None) -> Bound:
     """Under the limits of `deployment`, which are by default the server's."""
+    objective = case.server.scenario.objective
     with progress.task("Solving the bound"):
-        return solve_bound(*_problem(case, deployment), case.replicas, case.server.scenario.objective)
+        return solve_bound(*_problem(case, deployment), case.replicas, objective, case.request_values)
 
 
 def find_ceiling(case: Case, overload: bool = False) -> Ceiling:
     scenario, bound = case.server.scenario, solve(case)
     with progress.task("Finding the replica floor") as update:
-        floor = replica_floor(*_problem(case), scenario.target, scenario.objective, update)
+        floor = replica_floor(
+            *_problem(case), scenario.target, scenario.objective, update, case.request_values
+        )
     harder = case.overloaded() if overload else None
     return Ceiling(
         **setting_of(case),

@@ -1,14 +1,18 @@
 """Options that name a class or a priority tier."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from perfmodel.analysis.scenario import Scenario
-from perfmodel.errors import unknown_name
+from perfmodel.errors import InputError, unknown_name
 from perfmodel.spec import Slo
 from perfmodel.spec.slo import parse_slo
 from perfmodel.workload import Trace
+from perfmodel.workload.trace import Floats
+
+_LEAST_VALUE, _MOST_VALUE = 1e-6, 1e6
 
 
 def tier_names(scenario: Scenario, trace: Trace) -> dict[str, int]:
@@ -29,3 +33,33 @@ def split_slos(scenario: Scenario, trace: Trace) -> tuple[Sequence[str], dict[in
         else:
             raise unknown_name("--slo class or tier", name, [*trace.class_names, *tiers])
     return texts, dict(sorted(by_tier.items()))
+
+
+def parse_values(scenario: Scenario, trace: Trace) -> dict[str, float]:
+    """What --value says that a request of each named class or tier is worth."""
+    names, values = [*trace.class_names, *tier_names(scenario, trace)], dict[str, float]()
+    for text in scenario.value:
+        name, _, number = (part.strip() for part in text.rpartition("="))
+        try:
+            value = float(number)
+        except ValueError:
+            value = math.nan
+        if not (name and _LEAST_VALUE <= value <= _MOST_VALUE):
+            raise InputError(
+                f"--value {text!r}: write a class or tier and a number from {_LEAST_VALUE:g} to "
+                f"{_MOST_VALUE:g}, such as tier0=4."
+            )
+        if name not in names:
+            raise unknown_name("--value class or tier", name, names)
+        if name in values:
+            raise InputError(f"--value is given twice for {name}. Give one.")
+        values[name] = value
+    return values
+
+
+def request_values(values: dict[str, float], trace: Trace) -> Floats:
+    """For each request, the value of its class times that of its tier."""
+    for_tiers = {name: value for name, value in values.items() if name not in trace.class_names}
+    by_class = np.array([values.get(name, 1.0) for name in trace.class_names])
+    by_tier = np.array([for_tiers.get(f"tier{tier}", 1.0) for tier in range(trace.tier.max() + 1)])
+    return by_class[trace.class_index] * by_tier[trace.tier]

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from perfmodel.analysis.case import Case
 from perfmodel.analysis.causes import CAUSES, miss_causes
+from perfmodel.bound import objective_weights
 from perfmodel.budget.train import LENGTH_BIN_PERCENTILES
 from perfmodel.sim import Outcome
 from perfmodel.spec import Deployment
@@ -94,6 +95,8 @@ class GroupMetrics:
 
 @dataclass(frozen=True)
 class PolicyMetrics(GroupMetrics):
+    weighted_attainment: float
+    """The share of the objective: requests or their tokens, each times its value."""
     chunk: int
     """The token budget that it ran under."""
     bound_share: float | None
@@ -128,10 +131,11 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
     classes = {name: part(trace.class_index == index) for index, name in enumerate(trace.class_names)}
     bins = length_bins(trace.input_tokens)
     by_length = {LENGTH_BINS[at]: float(met[bins == at].mean()) for at in np.unique(bins)}
-    by_tokens = run.case.server.scenario.objective == "tokens"
-    achieved = overall.token_attainment if by_tokens else overall.attainment
+    weights = objective_weights(trace, run.case.server.scenario.objective, run.case.request_values)
+    achieved = float(weights[met].sum() / weights.sum())
     return PolicyMetrics(
         **vars(overall),
+        weighted_attainment=achieved,
         chunk=run.deployment.chunk,
         bound_share=bound_share,
         share_of_bound=achieved / bound_share if bound_share else None,

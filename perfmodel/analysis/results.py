@@ -71,6 +71,7 @@ class CaseResult(Result):
     gpus: int
     offered_load: float | None
     objective: str
+    values: dict[str, float]
     assumptions: list[str]
 
 
@@ -86,5 +87,6 @@ def setting_of(case: Case) -> dict[str, Any]:
         "gpus": case.replicas * deployment.tp,
         "offered_load": case.offered_load,
         "objective": case.server.scenario.objective,
+        "values": case.values,
         "assumptions": assumptions(case),
     }

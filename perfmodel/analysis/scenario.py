@@ -108,6 +108,7 @@ class Scenario(Spec):
     exact: bool = False
     bound: bool = True
     objective: Literal["requests", "tokens"] = "requests"
+    value: Annotated[tuple[str, ...], Several] = ()
     target: float = Field(default=0.99, gt=0, le=1)
 
     @property

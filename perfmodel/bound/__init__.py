@@ -2,7 +2,7 @@
 
 from perfmodel.bound.binding import Binding
 from perfmodel.bound.certificate import Certificate
-from perfmodel.bound.solve import OBJECTIVES, Bound, replica_floor, solve_bound
+from perfmodel.bound.solve import OBJECTIVES, Bound, objective_weights, replica_floor, solve_bound
 from perfmodel.bound.usage import RateCard, offered_work_s, rate_card
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Bound",
     "Certificate",
     "RateCard",
+    "objective_weights",
     "offered_work_s",
     "rate_card",
     "replica_floor",

@@ -61,12 +61,16 @@ def solve_bound(
     tpot_limit_s: Floats,
     replicas: int,
     objective: str = "requests",
+    values: Floats | None = None,
 ) -> Bound:
-    """The most that any scheduler could serve within each request's limits, even knowing the future."""
+    """The most that any scheduler could serve within each request's limits, even knowing the future.
+
+    `values` multiply what each request counts for in the objective.
+    """
     if replicas < 1:
         raise InputError(f"--replicas must be at least 1, not {replicas}.")
     started_s = time.perf_counter()
-    weight = _weights(trace, objective)
+    weight = objective_weights(trace, objective, values)
     demand = trace_demand(trace, deployment, table, ttft_limit_s, tpot_limit_s)
     value, feasible_share = _values(demand, weight)
 
@@ -92,6 +96,7 @@ def replica_floor(
     target: float,
     objective: str = "requests",
     progress: Callable[[int, int], None] | None = None,
+    values: Floats | None = None,
 ) -> int | None:
     """A count below which no scheduler reaches the target. None if no count can.
 
@@ -99,7 +104,7 @@ def replica_floor(
     """
     if not 0 < target <= 1:
         raise InputError(f"--target is a share above 0 and at most 1, such as 0.99, not {target:g}.")
-    weight = _weights(trace, objective)
+    weight = objective_weights(trace, objective, values)
     demand = trace_demand(trace, deployment, table, ttft_limit_s, tpot_limit_s)
     value, feasible_share = _values(demand, weight)
     if feasible_share < target:
@@ -126,10 +131,14 @@ def _first_not_ruled_out(certificate: Certificate, ruled_out: int, target: float
     return next(replicas for replicas in count(start + 1) if certificate.share(replicas) >= target)
 
 
-def _weights(trace: Trace, objective: str) -> Floats:
+def objective_weights(trace: Trace, objective: str, values: Floats | None = None) -> Floats:
+    """What each request counts for."""
     if objective not in OBJECTIVES:
         raise unknown_name("objective", objective, OBJECTIVES)
-    return trace.output_tokens.astype(np.float64) if objective == "tokens" else np.ones(len(trace))
+    values = np.ones(len(trace)) if values is None else np.asarray(values, dtype=np.float64)
+    if values.shape != (len(trace),) or not ((values > 0) & np.isfinite(values)).all():
+        raise InputError(f"Give one finite value above 0 for each of the {len(trace):,} requests.")
+    return values * trace.output_tokens if objective == "tokens" else values
 
 
 def _values(demand: Demand, weight: Floats) -> tuple[Floats, float]:

@@ -68,7 +68,8 @@ WORKLOAD: Flags = {
 }
 
 OBJECTIVE: Flags = {
-    "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests")
+    "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests"),
+    "value": own(list[str], "--value", "NAME=X", "Count a class or tier X times, as in tier0=4. Repeatable."),
 }
 GAMMA: Flags = {"gamma": _policy(str, "--gamma", "KIND", "One γ for the model, or one per request.", "model")}
 POLICIES: Flags = GAMMA | {

@@ -23,7 +23,8 @@ _MOST_TIERS = 12
 
 
 def _unit(result: CaseResult) -> str:
-    return "output tokens" if result.objective == "tokens" else "requests"
+    unit = "output tokens" if result.objective == "tokens" else "requests"
+    return f"{unit} (by value)" if result.values else unit
 
 
 def _where(result: CaseResult) -> str:
@@ -40,6 +41,8 @@ def _setting(result: CaseResult) -> None:
     say(f"  {wording.deployment_line(result.deployment)}")
     say(f"  {wording.limits_line(result.deployment)}")
     say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} in {seconds(trace.duration_s)}{pace}")
+    if result.values:
+        say(f"  Values: {', '.join(f'{name} x{value:g}' for name, value in result.values.items())}")
 
 
 def _class_table(result: CaseResult, comparison: Comparison | None = None) -> None:
@@ -90,8 +93,7 @@ def comparison(result: Comparison) -> None:
 
 
 def _comparison_answer(result: Comparison) -> None:
-    key = "token_attainment" if result.objective == "tokens" else "attainment"
-    shares = {name: getattr(metrics, key) for name, metrics in result.policies.items()}
+    shares = {name: metrics.weighted_attainment for name, metrics in result.policies.items()}
     best = max(shares.values())
     leaders = [name for name, share in shares.items() if percent(share) == percent(best)]
     who = "every policy" if len(leaders) == len(shares) > 1 else max(shares, key=shares.__getitem__)
@@ -118,6 +120,10 @@ def _policy_tables(result: Comparison) -> None:
         ]
         for name, metrics in result.policies.items()
     ]
+    if result.values:
+        shares = (percent(metrics.weighted_attainment) for metrics in result.policies.values())
+        for row, cell in zip(rows, ["By value", *shares], strict=True):
+            row.insert(3, cell)
     table(rows)
     _own_limits(result)
     _class_table(result, result)

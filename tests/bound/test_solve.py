@@ -140,3 +140,13 @@ def test_bad_input():
         replica_floor(*case, 99)
     with pytest.raises(InputError, match="TTFT limit"):
         solve_bound(*case._replace(ttft_limit_s=np.full(3, np.nan)), 1)
+
+
+def test_the_most_valuable_requests_are_served_first():
+    # Half of the requests fit. A quarter are worth 5, so the best is (5 + 1) / (5 + 1 + 1 + 1).
+    case = stream(linear_table(token_s=1e-4), {}, 900, 101, 0.1 / 3 / 2, requests=8000)
+    values = np.tile([5.0, 1, 1, 1], 2000)
+    assert 0.75 <= solve_bound(*case, 3, values=values).share <= 0.77
+    assert (replica_floor(*case, 0.7, values=values), replica_floor(*case, 0.7)) == (3, 5)
+    with pytest.raises(InputError, match="above 0"):
+        solve_bound(*case, 3, values=values - 1)

@@ -49,3 +49,18 @@ def test_a_policy_with_no_token_budget_is_held_against_its_own_bound():
     shares = [(each["bound_share"], each["share_of_bound"]) for each in result["policies"].values()]
     assert (result["bound_share"], shares) == (1, [(0.5, 1), (1, 1)])
     assert "fcfs: up to 8 tokens a step, for which the bound is 50.0%" in run(command).stdout
+
+
+@pytest.mark.parametrize(("objective", "share"), [("requests", 15 / 18), ("tokens", 310 / 480)])
+def test_values_multiply(objective, share):
+    # The values are 4, 8, 1, 2, 1, 2 and the outputs 10 to 60. The last two requests miss.
+    case = f"{six_requests()} --slo 9s, --slo tier2=1us, --value tier0=4 --value b=2 --objective {objective}"
+    fcfs = answer(f"compare {case} --policy fcfs")["policies"]["fcfs"]
+    assert (fcfs["weighted_attainment"], fcfs["share_of_bound"]) == pytest.approx((share, 1))
+    assert answer(f"bound {case}")["share"] == pytest.approx(share)
+    assert f"{share:.1%}" in run(f"compare {case} --policy fcfs").stdout
+
+
+@pytest.mark.parametrize("value", ["4", "a=0", "a=nan", "a=x", "tier7=2", "a=2 --value a=3"])
+def test_bad_values_are_refused(value):
+    assert "--value" in refusal(f"bound {six_requests()} --value {value}")
