@@ -20,7 +20,7 @@ POLICY_KEYS = {
 COLUMNS = (
     "policy,request,class,tier,replica,status,arrival_s,input_tokens,output_tokens,ttft_s,tpot_s,e2e_s,"
     "met_slo,queue_s,restore_s,prefill_s,hbm_hit_tokens,dram_hit_tokens,nvme_hit_tokens,preemptions,"
-    "migrations,cause,remote_hit_tokens"
+    "migrations,cause,remote_hit_tokens,aborted_migrations"
 )
 
 
