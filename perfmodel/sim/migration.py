@@ -84,7 +84,7 @@ def hand_over(engine: Engine, source: int) -> None:
     lifecycle.vacate(sim, r)
     _reassign(sim, r, target)
     lifecycle.seat(sim, r)
-    kv.fill(sim, r)
+    kv.fill(sim, r, True)
     request.stage = RESTORE
     links.pause(engine, r, sim.tuning.migration_pause_s)
     fluid.rouse(engine, target, True)
