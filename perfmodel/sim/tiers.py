@@ -70,7 +70,7 @@ def look_up(sim: Cluster, r: int) -> None:
     reach[DRAM] = min(max(dram, request.staged), most)
     reach[NVME] = reach[3] = reach[4] = reach[5] = min(max(local, request.staged), most)
     request.source = request.replica
-    if sim.limits.shares_cache and reach[NVME] < min(most, kv.own_node(sim, r).start):
+    if sim.limits.shares_cache and reach[NVME] < most:
         _look_further(sim, r, most)
 
 
@@ -79,9 +79,10 @@ def _look_further(sim: Cluster, r: int, most: int) -> None:
     """The cluster-wide index. The longest prefix wins, then the nearest tiers, then the lowest replica."""
     request, reach = sim.requests[r], sim.reach
     local, at = reach[NVME], sim.path_start[r]
-    while sim.nodes[sim.paths[at]].start + sim.nodes[sim.paths[at]].blocks <= local:
+    # A request that has migrated may have left blocks of its own behind.
+    while kv.node_at(sim, r, at).start + kv.node_at(sim, r, at).blocks <= local:
         at += 1
-    c = sim.nodes[sim.paths[at]].first_copy
+    c = kv.node_at(sim, r, at).first_copy
     while c != NONE:
         other = sim.copies[c].replica
         c = sim.copies[c].next_copy
