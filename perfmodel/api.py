@@ -25,7 +25,7 @@ from perfmodel.report.reproduction import prepare_folder
 from perfmodel.sim import POLICIES, ROUTERS
 from perfmodel.spec import hardware_names, model_names
 
-_PAPERS = ("cascade",)
+_PAPERS = ("cascade", "llumnix")
 _NOT_CSV = (".gz", ".json", ".jsonl", ".parquet", ".xlsx")
 
 
@@ -93,6 +93,14 @@ def reproduce(paper: str, *, quick: bool = False, out: str | Path | None = None)
         raise unknown_name("paper", paper, _PAPERS)
     folder = Path(f"{paper}-report" if out is None else out)
     prepare_folder(paper, folder)
+    if paper == "llumnix":
+        from perfmodel.analysis.reproduce.llumnix import result as verdicts
+        from perfmodel.analysis.reproduce.llumnix import study
+        from perfmodel.report.llumnix.page import write_llumnix
+
+        found = verdicts.judge(study.run_study(quick), quick, str(folder))
+        write_llumnix(found)
+        return found
     from perfmodel.analysis.reproduce.cascade.result import judge
     from perfmodel.analysis.reproduce.cascade.study import run_study
     from perfmodel.report.cascade.page import write_cascade

@@ -100,7 +100,9 @@ def compare(**options: Any) -> None:
     quick=own(bool, "--quick", None, "Short traces and fewer points: a check that it runs."),
     out=own(str, "--out", "DIR", "Write the report here.", "PAPER-report"),
 )
-def reproduce(paper: Annotated[str, typer.Argument(metavar="PAPER", help="cascade")], **options: Any) -> None:
+def reproduce(
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="cascade or llumnix")], **options: Any
+) -> None:
     """Run a paper's evaluation again, and set each of its claims beside our figure."""
     _answer(perfmodel.reproduce, views.reproduction, options | {"paper": paper})
 

@@ -1,0 +1,1 @@
+"""The report of the K-tier Llumnix reproduction."""
