@@ -1,24 +1,16 @@
 """A slow, plain simulator that the engine must match. It shares no code with the engine.
 
 It takes every step, and keeps every KV block by name. Whatever the engine keeps as a running total is
-counted afresh here. Tiers and links are in `reference_memory.py`, and policies in `reference_policies.py`.
+counted afresh here. Tiers and links are in `reference_memory.py`, migration in `reference_migration.py`,
+and policies in `reference_policies.py` and `reference_llumnix.py`.
 """
 
 import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from tests.sim.reference_memory import HOPS, Hits, Link, Memory
-
-
-@dataclass(eq=False)
-class Transfer:
-    began_s: float
-    places: list
-    hops: list
-    """The link and the bytes of each hop that it has yet to finish."""
-    ready_s: float = math.inf
-    """While it pays a hop's overhead: when its bytes start to flow."""
+from tests.sim.reference_memory import HOPS, Hits, Link, Memory, Transfer
+from tests.sim.reference_migration import Mover
 
 
 @dataclass(eq=False)
@@ -28,6 +20,7 @@ class Request:
     input: int
     output: int
     ttft_limit_s: float
+    tier: int
     prompt_blocks: list
     """Names of the leading blocks that other prompts may have too."""
     replica: int = -1
@@ -42,6 +35,8 @@ class Request:
     """Prefill tokens still needed, as of when it last queued or was scheduled."""
     prefilled: int = 0
     preemptions: int = 0
+    migrations: int = 0
+    aborted_migrations: int = 0
     planned: int = 0
     transfer: Transfer | None = None
     restored: Counter = field(default_factory=Counter)
@@ -90,7 +85,7 @@ class Replica:
         """The step's prefill tokens, by request."""
         self.budget = 0
         self.blocked_lanes = set()
-        self.may_admit = True
+        self.may_admit, self.decodes_rest = True, False
         self.turn_s = math.inf
 
     @property
@@ -100,6 +95,10 @@ class Replica:
     @property
     def decodes(self):
         return [request for request in self.running if request.decoding]
+
+    @property
+    def stepping_decodes(self):
+        return [] if self.decodes_rest else self.decodes
 
     def queue(self, lane):
         return sorted((request for request in self.waiting if request.lane == lane), key=lambda r: r.rank)
@@ -165,8 +164,19 @@ class Replica:
 
     def begin_step(self):
         self.blocked_lanes, self.may_admit = set(), True
-        self.grow_decodes()
-        self.budget = self.cluster.deployment.chunk - len(self.decodes)
+        if self.policy.prefill_first:
+            self.add_prefills(self.cluster.chunk)
+        self.decodes_rest = bool(self.chunks)
+        self.events["decodes rest"] += self.decodes_rest and bool(self.decodes)
+        if not self.decodes_rest:
+            self.blocked_lanes = set()
+            self.grow_decodes()
+            if not (self.policy.prefill_first and self.decodes):
+                self.add_prefills(self.cluster.chunk - len(self.decodes))
+        self.turn_s = self.now_s + self.step_s() if self.decodes or self.chunks else math.inf
+
+    def add_prefills(self, budget):
+        self.budget = budget
         while self.budget and (self.prefills or (self.waiting and len(self.running) < self.seats)):
             request, most = self.policy.batch(self)
             if request is None:
@@ -177,46 +187,60 @@ class Replica:
             elif not request.transfer:
                 self.events["pass a restore"] += any(other.transfer for other in self.running)
                 self.schedule(request, min(most, self.budget))
-        self.turn_s = self.now_s + self.step_s() if self.decodes or self.chunks else math.inf
 
     def step_s(self):
         chunks = [(tokens, request.computed - tokens) for request, tokens in self.chunks.items()]
-        context = sum(request.computed for request in self.decodes)
-        return self.cluster.table.step_s(len(self.decodes), context, chunks)
+        context = sum(request.computed for request in self.stepping_decodes)
+        return self.cluster.table.step_s(len(self.stepping_decodes), context, chunks)
 
     def grow_decodes(self):
         memory = self.memory
         while not memory.fits([block for r in self.decodes for block in memory.missing(r, r.computed + 1)]):
             self.preempt(self.policy.victim(self))
-            self.may_admit = False
+            self.may_admit = not self.running
         for request in self.decodes:
             memory.hold(request, request.computed + 1)
 
     def preempt(self, request):
         self.events["preempt decode" if request.decoding else "preempt prefill"] += 1
         request.preemptions += 1
-        if request.transfer:
-            link = request.transfer.hops[0][0]
-            self.events["cancel flow" if request in link.left_bytes else "cancel overhead"] += 1
-            link.flow_until(self.now_s)
-            link.left_bytes.pop(request, None)
-            self.end_transfer(request)
+        self.cluster.mover.abort(request, "evicted")
         self.vacate(request)
         self.wait(request)
 
+    def cancel(self, request):
+        if request.transfer.hops:
+            link = request.transfer.hops[0][0]
+            self.events["cancel flow" if request in link.left_bytes else "cancel overhead"] += 1
+            if request in link.left_bytes:
+                link.flow_until(self.now_s)
+                del link.left_bytes[request]
+        else:
+            self.events["evict in a pause"] += 1
+        self.end_transfer(request)
+
     def vacate(self, request):
+        if request.transfer:
+            self.cancel(request)
         self.running.remove(request)
         self.prefills = [other for other in self.prefills if other is not request]
         self.memory.release(request)
         request.decoding, request.computed = False, 0
 
+    def fits(self, request, tokens):
+        blocks = math.ceil(max(tokens, self.cluster.reserved) / self.memory.block_size)
+        return self.memory.fits(map(request.block, range(blocks)))
+
+    def seat(self, request):
+        self.running.append(request)
+        self.memory.hold(request, max(request.context, self.cluster.reserved))
+
     def admit(self, request):
-        if not self.memory.fits(self.memory.missing(request, request.context + (request.generated > 0))):
+        if not self.fits(request, request.context + (request.generated > 0)):
             return False
         hits = self.plan(request)
         self.waiting.remove(request)
-        self.running.append(request)
-        self.memory.hold(request, request.context)
+        self.seat(request)
         request.computed = hits.in_hbm * self.memory.block_size
         self.events["hit"] += request.computed > 0
         self.events["hit own blocks"] += request.computed > request.input
@@ -250,7 +274,7 @@ class Replica:
 
     def finish_step(self):
         self.memory.computing = set()
-        for request in sorted(self.decodes, key=lambda r: r.id):
+        for request in sorted(self.stepping_decodes, key=lambda r: r.id):
             request.computed += 1
             request.generated += 1
             self.memory.fill(request)
@@ -267,6 +291,7 @@ class Replica:
     def finish_if_done(self, request):
         if request.generated == request.output:
             request.finished_s = self.now_s
+            self.cluster.mover.abort(request, "ended")
             self.vacate(request)
             self.cluster.send_next()
 
@@ -277,6 +302,13 @@ class Cluster:
     def __init__(self, trace, deployment, table, ttft_limit_s, replicas, policy, route, clients=None):
         self.deployment, self.table, self.policy, self.route = deployment, table, policy, route
         self.now_s, self.events = 0.0, Counter()
+        lengths = (trace.input_tokens + trace.output_tokens).tolist()
+        longest = max(length for length in lengths if length <= deployment.longest_request)
+        capacity = deployment.kv_blocks * deployment.block_size
+        self.reserved = min(deployment.max_model_len or longest, capacity) if policy.reserves else 0
+        unbudgeted = 0 if policy.has_token_budget else max(min(2**16, capacity), longest) + deployment.seats
+        self.chunk = max(deployment.chunk, unbudgeted)
+        self.mover = Mover(self)
         self.replicas = [Replica(self) for _ in range(replicas)]
         self.requests = [
             Request(
@@ -285,6 +317,7 @@ class Cluster:
                 int(trace.input_tokens[r]),
                 int(trace.output_tokens[r]),
                 float(ttft_limit_s[r]),
+                int(trace.tier[r]),
                 prompt_blocks(trace.prefixes, r, deployment.block_size) if deployment.prefix_caching else [],
             )
             for r in range(len(trace))
@@ -292,14 +325,19 @@ class Cluster:
         self.arriving = deque(self.requests[:clients])
         self.unsent = deque(self.requests[len(self.arriving) :])
 
+    def timers(self):
+        """Of those due at one instant, the first listed goes first."""
+        timers = [(replica.turn_s, self.turn, replica) for replica in self.replicas]
+        timers += [(self.mover.tick_s, self.mover.rebalance, None)]
+        timers += [(link.due_s, self.end_hop, link) for each in self.replicas for link in each.links.values()]
+        for r in self.requests:
+            if r.transfer:
+                timers.append((r.transfer.ready_s, self.start_flow if r.transfer.hops else self.end_pause, r))
+        return timers
+
     def run(self):
-        links = [link for replica in self.replicas for link in replica.links.values()]
         while True:
-            # Of those due at one instant, the first listed goes first.
-            timers = [(replica.turn_s, self.turn, replica) for replica in self.replicas]
-            timers += [(link.due_s, self.end_hop, link) for link in links]
-            timers += [(r.transfer.ready_s, self.start_flow, r) for r in self.requests if r.transfer]
-            due_s, handle, subject = min(timers, key=lambda timer: timer[0])
+            due_s, handle, subject = min(self.timers(), key=lambda timer: timer[0])
             if self.arriving and self.arriving[0].arrival_s <= due_s:
                 self.now_s = self.arriving[0].arrival_s
                 self.events["tie"] += self.now_s == due_s
@@ -319,9 +357,17 @@ class Cluster:
         replica = self.replicas[request.replica]
         replica.wait(request)
         replica.wake()
+        if self.mover.tick_s == math.inf:
+            self.mover.wind()
+
+    def end_pause(self, request):
+        request.transfer = None
+        self.replicas[request.replica].start_prefill(request)
+        self.replicas[request.replica].wake()
 
     def turn(self, replica):
         replica.finish_step()
+        self.mover.hand_over(replica)
         replica.begin_step()
 
     def start_hop(self, request):
@@ -330,6 +376,7 @@ class Cluster:
     def start_flow(self, request):
         link, size_bytes = request.transfer.hops[0]
         self.events["share a link"] += bool(link.left_bytes)
+        self.events["a copy shares a link"] += len({r.decoding for r in [request, *link.left_bytes]}) > 1
         link.flow_until(self.now_s)
         link.left_bytes[request], request.transfer.ready_s = size_bytes, math.inf
 
@@ -339,6 +386,8 @@ class Cluster:
         del link.left_bytes[request], request.transfer.hops[0]
         if request.transfer.hops:
             self.start_hop(request)
+        elif request.decoding:
+            request.transfer = None
         else:
             self.replicas[request.replica].receive(request)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import OrderedDict
+from dataclasses import dataclass
 
 HOPS = ("far nvme", "far host", "own replica", "own nvme", "own host")
 PATHS = {
@@ -96,6 +97,16 @@ class Memory:
                 del self.users[block]
                 if block in self.filled:
                     self.cached[block] = None
+
+
+@dataclass(eq=False)
+class Transfer:
+    began_s: float
+    places: list
+    hops: list
+    """The link and the bytes of each hop that it has yet to finish."""
+    ready_s: float = math.inf
+    """While it pays a hop's overhead: when its bytes start to flow. A pause has no hops, and ends then."""
 
 
 class Link:

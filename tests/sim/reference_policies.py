@@ -35,9 +35,9 @@ def unfinished(replica):
 
 def prefill_s(replica, request, cached):
     """On the batch as it is, with every full chunk priced as the middle one."""
-    deployment, table = replica.cluster.deployment, replica.cluster.table
+    table = replica.cluster.table
     batch = min(len(replica.decodes), replica.seats - 1), sum(r.computed for r in replica.decodes)
-    room = deployment.chunk - batch[0]
+    room = replica.cluster.chunk - batch[0]
     steps, rest = divmod(request.context - cached, room)
     full_s = table.step_s(*batch, [(room, cached + (steps - 1) * room / 2)]) if steps else 0
     return steps * full_s + (table.step_s(*batch, [(rest, request.context - rest)]) if rest else 0)
@@ -55,9 +55,12 @@ def quickest(replica, request, hits, most):
     return min(sorted(ends | {hits.in_hbm}), key=total_s)
 
 
-class Fcfs:
-    prefetch = False
+class Policy:
+    prefetch, has_token_budget, prefill_first, reserves = False, True, False, False
+    route, migrate = staticmethod(prefix_aware), None
 
+
+class Fcfs(Policy):
     def restore(self, replica, request, hits):
         return len(hits.places)
 
@@ -84,7 +87,7 @@ class Sjf(Edf):
         return 0, request.input
 
 
-class CascadeLiteral:
+class CascadeLiteral(Policy):
     prefetch = True
     restores_without_budget = False
 

@@ -1,7 +1,7 @@
 """Seeded random scenarios, small and short of memory, and the two ways to run one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -14,8 +14,9 @@ from perfmodel.sim.state import Forest
 from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
 from tests.bound.cases import deployment, make_trace, ragged_table
-from tests.sim import reference, reference_policies
+from tests.sim import reference, reference_llumnix, reference_policies
 
+COMPOSED = "cascade+route=llumnix+migrate=llumnix"
 GAMMA = 1.25
 LONG_TOKENS, BUSY_DECODES = 12, 2
 
@@ -27,11 +28,13 @@ class Scenario:
     table: StepTable
     ttft_limit_s: np.ndarray
     replicas: int = 1
-    router: str = "prefix-aware"
+    router: str | None = None
+    """In place of the policy's own."""
     clients: int | None = None
     tier2_share: float = 0.05
     log_latency: float = 0.0
     """The log of the seconds that the estimators give a short prompt on a quiet replica."""
+    tuning: dict = field(default_factory=dict)
 
     def regime_s(self, tokens, decodes):
         return math.exp(self.log_latency + (tokens >= LONG_TOKENS) + 1.5 * (decodes >= BUSY_DECODES))
@@ -55,7 +58,7 @@ class Scenario:
             self.trace,
             self.deployment,
             self.table,
-            replace(policy, tuning=policy.tuning._replace(tier2_share=self.tier2_share)),
+            replace(policy, tuning=policy.tuning._replace(tier2_share=self.tier2_share, **self.tuning)),
             self.replicas,
             ttft_limit_s=self.ttft_limit_s,
             estimators=self.estimators,
@@ -74,8 +77,15 @@ class Scenario:
             ),
             "cascade-memory": reference_policies.CascadeMemory(self.regime_s, GAMMA, self.tier2_share),
             "cascade-literal": reference_policies.CascadeLiteral(self.regime_s, GAMMA),
+            "llumnix": reference_llumnix.Llumnix(),
+            "infaas": reference_llumnix.Infaas(),
+            "vllm-v0": reference_llumnix.VllmV0(),
+            "orca": reference_llumnix.Orca(),
+            "sarathi": reference_policies.Fcfs(),
+            COMPOSED: reference_llumnix.CascadeOnLlumnix(self.regime_s, GAMMA, self.tier2_share),
         }[name]
-        route = getattr(reference_policies, self.router.replace("-", "_"))
+        vars(policy).update(self.tuning)
+        route = {None: policy.route, "round-robin": reference_policies.round_robin}[self.router]
         given = self.trace, self.deployment, self.table, self.ttft_limit_s, self.replicas
         return reference.Cluster(*given, policy, route, self.clients).run()
 
@@ -93,6 +103,20 @@ def random_prompts(rng, count):
         tail = rng.integers(1, 24) if not stem or rng.random() < 0.7 else 0
         prompts.append(stem + "".join(rng.choice(list("abcd"), tail)))
     return prompts
+
+
+def random_tuning(rng, step_s):
+    """The periods are in proportion to a step, and exact in binary."""
+    unit_s = 2.0 ** round(math.log2(step_s))
+    tuning = {
+        "headroom": float(rng.choice([0.05, 0.2, 0.4])),
+        "headroom_decay": float(rng.choice([1 / 3, 0.5])),
+        "adaptive_headroom": bool(rng.random() < 0.4),
+        "migration_interval_s": unit_s * float(rng.choice([0.5, 1, 3])),
+        "migration_threshold": float(rng.choice([0, 0.3, 0.6])),
+        "migration_pause_s": unit_s * float(rng.choice([0, 0.5, 4])),
+    }
+    return tuning | ({"promote_after_s": 4 * unit_s} if rng.random() < 0.3 else {})
 
 
 @cache
@@ -113,16 +137,19 @@ def scenario(seed, count=30):
         max_model_len=50 if rng.random() < 0.2 else None,
         prefix_caching=seed % 4 != 3,
     )
+    trace = make_trace(arrival_s - arrival_s[0], [len(prompt) for prompt in prompts], outputs, prompts)
+    priority_rng = np.random.default_rng([seed, 2])
     return Scenario(
-        make_trace(arrival_s - arrival_s[0], [len(prompt) for prompt in prompts], outputs, prompts),
+        replace(trace, tier=priority_rng.integers(priority_rng.choice([1, 2, 3, 3, 3, 3]), size=count)),
         limits,
         table,
         np.ceil(step_s * rng.choice([4, 10, 20, 40, math.inf], count, p=[0.2, 0.25, 0.25, 0.25, 0.05])),
         replicas,
-        router="round-robin" if seed % 3 == 2 else "prefix-aware",
+        router="round-robin" if seed % 3 == 2 else None,
         clients=int(rng.integers(1, 12)) if seed % 5 == 4 else None,
         tier2_share=float(rng.choice([0, 0.05, 0.3])),
         log_latency=round(4 * math.log(2 * step_s)) / 4,
+        tuning=random_tuning(priority_rng, step_s),
     )
 
 
@@ -158,7 +185,7 @@ def tiered(seed, count=45):
 
     dram, nvme = [(12, 0), (80, 0), (0, 60), (12, 30), (40, 200), (60, 200), (40, 60)][seed % 7]
     return with_tiers(
-        replace(case, trace=trace, deployment=limits),
+        replace(case, trace=replace(trace, tier=case.trace.tier), deployment=limits),
         dram // size,
         nvme // size,
         host=link(0.05, 0.2, 0.5),
@@ -167,8 +194,22 @@ def tiered(seed, count=45):
     )
 
 
+@cache
+def migrating(seed):
+    """Several replicas, whose link takes some steps to copy a decode. Odd seeds have DRAM or NVMe too."""
+    case, rng = tiered(seed) if seed % 2 else scenario(seed, 45), np.random.default_rng([seed, 3])
+    limits, tick_s = case.deployment, case.tuning["migration_interval_s"]
+    link = (
+        float(rng.choice([0, 0.5, 4])),
+        limits.block_size * tick_s * float(rng.choice([1 / 64, 1 / 8, 1 / 2])),
+    )
+    case = replace(case, replicas=int(rng.integers(2, 5)))
+    return with_tiers(case, limits.dram_blocks, limits.nvme_blocks, replica=link if seed % 10 else None)
+
+
 COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "lost_s", "restore_s", "ttft_s", "e2e_s")
 COLUMNS += ("preemptions", "hit_tokens", "dram_hit_tokens", "nvme_hit_tokens", "remote_hit_tokens")
+COLUMNS += ("migrations", "aborted_migrations")
 
 
 def rows(outcome):
@@ -186,7 +227,8 @@ def reference_rows(cluster):
 
     def row(r):
         if r.generated < r.output:
-            return False, r.replica, r.arrival_s, *[math.nan] * 5, *[0] * 5
+            return False, r.replica, r.arrival_s, *[math.nan] * 5, *[0] * 7
+        moves = r.migrations, r.aborted_migrations
         queue_s, last_s = min(r.waits_s.values()), max(r.waits_s.values())
         times_s = (
             queue_s,
@@ -195,6 +237,6 @@ def reference_rows(cluster):
             r.first_token_s - r.arrival_s,
             r.finished_s - r.arrival_s,
         )
-        return True, r.replica, r.arrival_s, *times_s, r.preemptions, *hits(r)
+        return True, r.replica, r.arrival_s, *times_s, r.preemptions, *hits(r), *moves
 
     return np.array([row(request) for request in cluster.requests])

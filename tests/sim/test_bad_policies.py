@@ -78,3 +78,57 @@ def test_a_part_that_cannot_run(function, message):
 def test_a_mistyped_name_gets_the_nearest(names, hint):
     with pytest.raises(InputError, match=f"Did you mean '{hint}'"):
         load_policy(*names)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        pytest.param((10**9, 1), id="no such request"),
+        pytest.param((-2, 1), id="a negative request"),
+        pytest.param((0, 2), id="no such replica"),
+        pytest.param((0, NONE), id="no replica"),
+        pytest.param((0, 0), id="to where it is"),
+        pytest.param((0, 1), id="a request in prefill"),
+        pytest.param(0, id="a value of the wrong type"),
+    ],
+)
+def test_a_wrong_move(value):
+    policy = replace(load_policy("fcfs"), name="mine", migrate=returning(value))
+    with pytest.raises(InputError, match=r"Policy mine failed: .*migrate part"):
+        replace(CASE, replicas=2).run(policy)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("cascade+rout=llumnix", "policy part.*Did you mean 'route'"),
+        ("cascade+route=lumnix", "Did you mean 'llumnix'"),
+        ("cascad+route=llumnix", "Did you mean 'cascade'"),
+        ("cascade+llumnix", r"policy 'cascade\+llumnix'"),
+        ("cascade+route=", "policy ''"),
+        ("+route=llumnix", "policy ''"),
+    ],
+)
+def test_a_bad_composition(name, message):
+    with pytest.raises(InputError, match=message):
+        load_policy(name)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "no such file"),
+        ("def (", "SyntaxError"),
+        ("1 / 0", "ZeroDivisionError"),
+        ("mine = 3", "defines none"),
+        ("mines = derive('fcfs')", "Did you mean 'mines'"),
+        ("mine = derive('fcfs', rout=None)", "Did you mean 'route'"),
+        ("mine = derive('fcf')", "Did you mean 'fcfs'"),
+    ],
+)
+def test_a_bad_policy_file(source, message, tmp_path):
+    path = tmp_path / "policy.py"
+    if source:
+        path.write_text(f"from perfmodel.policy import derive\n{source}\n")
+    with pytest.raises(InputError, match=rf"policy\.py.*{message}"):
+        load_policy(f"{path}:mine")

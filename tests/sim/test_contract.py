@@ -7,15 +7,20 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import OBJECTIVES, solve_bound
-from perfmodel.sim import POLICIES
+from perfmodel.sim import POLICIES, load_policy
 from perfmodel.sim.state import COMPLETED, DECODE, DRAM, HBM, PREFILL, REJECTED, RESTORE, UNSENT, WAITING
 from tests.bound.cases import linear_table
-from tests.sim.scenarios import rows, scenario, tiered, with_tiers
+from tests.sim.scenarios import COMPOSED, migrating, rows, scenario, tiered, with_tiers
 
-pytestmark = pytest.mark.parametrize("policy", POLICIES)
+pytestmark = pytest.mark.parametrize("policy", [*POLICIES, COMPOSED])
 
 CASES = [scenario(seed) for seed in range(100, 140)]
 TIERED = [tiered(seed) for seed in range(100, 128)]
+MIGRATING = [migrating(seed) for seed in range(101, 111)]
+
+
+def limits_of(case, policy):
+    return load_policy(policy).deployment_for(case.deployment, case.trace)
 
 
 class Watcher:
@@ -50,9 +55,11 @@ class Watcher:
         assert here.waiting == np.sum(mine["stage"] == WAITING)
         assert here.running == len(prefills) + len(decodes) <= limits.max_batch
         assert len(decodes) + prefills["chunk"].sum() <= limits.chunk
+        present = np.bincount(mine["tier"][mine["stage"] < COMPLETED], minlength=len(sim.priorities))
+        assert present.tolist() == sim.present[replica].tolist()
         # A decode holds room for the token of the step under way.
-        tokens = np.append(prefills["target"], here.steps - decodes["origin"] + 1)
-        blocks = np.ceil(tokens / limits.block_size)
+        tokens = np.append(prefills["target"], here.steps - decodes["origin"] + (not here.decodes_rest))
+        blocks = np.ceil(np.maximum(tokens, sim.limits.reserved_tokens) / limits.block_size)
         assert (blocks.max(initial=0) if limits.prefix_caching else blocks.sum()) <= held <= blocks.sum()
         self.was_full |= held == limits.kv_blocks
 
@@ -79,13 +86,23 @@ class Watcher:
 @pytest.mark.parametrize("exact", [True, False])
 def test_each_request_ends_once_within_capacity_as_time_moves_forwards(policy, exact):
     watchers = []
-    for case in CASES[:2] + TIERED[:2] if exact else CASES[2:6] + TIERED[2:7]:
-        watchers.append(watcher := Watcher(case.deployment))
+    cases = CASES[:2] + TIERED[:2] if exact else CASES[2:6] + TIERED[2:7]
+    for case in cases + (MIGRATING[exact:4:2] if load_policy(policy).migrate else []):
+        watchers.append(watcher := Watcher(limits_of(case, policy)))
         case.run(policy, exact=exact, watch=watcher, events_per_call=1)
         too_long = case.trace.input_tokens + case.trace.output_tokens > case.deployment.longest_request
         stages = [watcher.ended[r][0] for r in range(len(case.trace))]
         assert stages == np.where(too_long, REJECTED, COMPLETED).tolist()
     assert any(watcher.was_full for watcher in watchers)
+
+
+def test_only_lower_tiers_migrate_and_only_where_the_policy_says(policy):
+    moves = []
+    for case in MIGRATING:
+        outcome = case.run(policy)
+        assert not (outcome.migrations + outcome.aborted_migrations)[case.trace.tier == 0].any()
+        moves.append(outcome.migrations.max())
+    assert max(moves) == (4 if load_policy(policy).migrate else 0)
 
 
 def test_leaps_change_nothing(policy):
@@ -107,7 +124,7 @@ def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
     )
     np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
     assert len(calls[False]) < len(calls[True]) / 2
-    assert exact.preemptions.any()
+    assert exact.preemptions.any() == (policy != "orca")
 
 
 def test_leaps_change_nothing_on_the_fitted_table_with_tiers(policy, overload):
@@ -119,7 +136,7 @@ def test_leaps_change_nothing_on_the_fitted_table_with_tiers(policy, overload):
 
 
 def test_the_same_input_gives_the_same_bytes(policy, overload):
-    for case in [*CASES[:5], *TIERED[:5], overload]:
+    for case in [*CASES[:5], *TIERED[:5], *MIGRATING[:2], overload]:
         assert rows(case.run(policy)).tobytes() == rows(case.run(policy, events_per_call=7)).tobytes()
 
 
@@ -148,9 +165,8 @@ def test_a_restore_takes_no_less_than_its_bytes_over_its_links(policy):
     assert crossed == {"host", "nvme", "replica"}
 
 
-def isolated_s(case, input_tokens, output_tokens, hit_tokens):
+def isolated_s(table, chunk, input_tokens, output_tokens, hit_tokens):
     """The prefill in full chunks, and the decodes."""
-    table, chunk = case.table, case.deployment.chunk
     starts = range(hit_tokens, input_tokens, chunk)
     prefill_s = sum(table.step_s(chunks=[(min(chunk, input_tokens - start), start)]) for start in starts)
     contexts = np.arange(input_tokens, input_tokens + output_tokens - 1)
@@ -161,20 +177,27 @@ def test_no_request_beats_its_isolated_latency(policy):
     # Full chunks are the quickest way through a prompt on this table, though not on a ragged one.
     table, spare_s = linear_table(step_s=2, token_s=0.25, context_s=1 / 64), []
     for case in (replace(case, table=table) for case in CASES[:5] + TIERED[:3]):
-        outcome, trace = case.run(policy), case.trace
+        outcome, trace, chunk = case.run(policy), case.trace, limits_of(case, policy).chunk
         for r in np.flatnonzero(outcome.completed):
             lengths = trace.input_tokens[r], trace.output_tokens[r], outcome.hit_tokens[r]
-            prefill_s, decode_s = isolated_s(case, *lengths)
+            prefill_s, decode_s = isolated_s(table, chunk, *lengths)
             assert outcome.queue_s[r] >= 0
             assert outcome.e2e_s[r] - outcome.ttft_s[r] >= decode_s
             spare_s.append(outcome.ttft_s[r] - outcome.queue_s[r] - outcome.restore_s[r] - prefill_s)
     assert min(spare_s) == pytest.approx(0, abs=1e-9)
 
 
+def bound_of(case, policy, tpot_limit_s, objective):
+    # Policies with a token budget all run under the same limits, as do those without.
+    alike = "fcfs" if load_policy(policy).batching.token_budget else "orca"
+    assert limits_of(case, policy) == limits_of(case, alike)
+    return solved(case, alike, tpot_limit_s, objective)
+
+
 @cache
-def bound_of(case, tpot_limit_s, objective):
+def solved(case, policy, tpot_limit_s, objective):
     limits_s = case.ttft_limit_s, np.full(len(case.trace), tpot_limit_s)
-    return solve_bound(case.trace, case.deployment, case.table, *limits_s, case.replicas, objective)
+    return solve_bound(case.trace, limits_of(case, policy), case.table, *limits_s, case.replicas, objective)
 
 
 def served_share(case, outcome, tpot_limit_s, objective):
@@ -195,7 +218,7 @@ def test_no_policy_beats_the_bound(policy, objective):
     binding = 0
     for case in map(crowded, CASES[:8]):
         tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
-        bound = bound_of(case, tpot_limit_s, objective)
+        bound = bound_of(case, policy, tpot_limit_s, objective)
         assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share
         binding += bound.share < bound.feasible_alone_share
     assert binding >= 4
@@ -206,7 +229,7 @@ def test_no_policy_beats_the_bound_with_tiers(policy, objective):
     binding = 0
     for case in [*map(crowded, TIERED[:7]), *(case for case in TIERED[7:14] if not case.clients)]:
         tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
-        bound = bound_of(case, tpot_limit_s, objective)
+        bound = bound_of(case, policy, tpot_limit_s, objective)
         assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share + 1e-12
         binding += bound.share < bound.feasible_alone_share
     assert binding >= 3
@@ -214,6 +237,6 @@ def test_no_policy_beats_the_bound_with_tiers(policy, objective):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_no_policy_beats_the_bound_on_the_fitted_table(policy, objective, overload):
-    bound = bound_of(overload, 0.03, objective)
+    bound = bound_of(overload, policy, 0.03, objective)
     share = served_share(overload, overload.run(policy), 0.03, objective)
     assert 0 < share <= bound.share < bound.feasible_alone_share

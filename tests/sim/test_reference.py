@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from perfmodel.sim import POLICIES, ROUTERS
+from perfmodel.sim import POLICIES
 from tests.sim.reference_memory import PATHS
-from tests.sim.scenarios import reference_rows, rows, scenario, tiered
+from tests.sim.scenarios import COMPOSED, migrating, reference_rows, rows, scenario, tiered
 
 SEEDS = range(40)
 
@@ -15,6 +15,20 @@ EVENTS = {"tie", "reject", "no room", "share", "hit", "hit own blocks", "evict"}
 EVENTS |= {"preempt decode", "preempt prefill"}
 DEMOTING = {"skip", "demote", "promote", "late", "reserve"}
 POLICY_EVENTS = {"cascade": DEMOTING, "cascade-scheduling": DEMOTING, "cascade-literal": {"skip"}}
+POLICY_EVENTS |= {"vllm-v0": {"decodes rest", "a prompt waits whole"}, "orca": {"a prompt waits whole"}}
+EVICTING = {"preempt decode", "preempt prefill", "hit own blocks", "restore own blocks"}
+EVICTING |= {"cancel flow", "cancel overhead"}
+# Without a restore to wait for, a whole prompt is never running between two steps.
+OUT_OF_REACH = {"orca": EVICTING, "vllm-v0": {"preempt prefill"}}
+# These share all of `fcfs` but its router at most, so a few seeds do.
+FEW_SEEDS = {"infaas": 20, "sarathi": 12}
+
+MIGRATION_SEEDS = range(40)
+MIGRATION_EVENTS = {f"abort: {why}" for why in ("ended", "evicted", "no memory", "no seat")}
+MIGRATION_EVENTS |= {"move waiting", "move decode", "decode during a copy", "a copy shares a link"}
+MIGRATION_EVENTS |= {"evict in a pause", "one at a time", "no link", "moved too often", "ticks stop"}
+MIGRATION_EVENTS |= {"small gap", "a move would not help", "headroom grows", "headroom shrinks"}
+POLICY_MIGRATION_EVENTS = {"llumnix": {"wait behind a lower tier"}, COMPOSED: {"move pinned", "demote"}}
 
 TIER_SEEDS = range(42)
 TIER_EVENTS = {f"from {place}" for place in PATHS} | {"nvme full", "choice of source", "share a link"}
@@ -28,32 +42,44 @@ POLICY_TIER_EVENTS = {
 }
 
 
+def compare(policy, make_case, seeds, tolerance_s):
+    """Match the reference on each seed, and return the events that it met."""
+    events = Counter()
+    for seed in seeds[: FEW_SEEDS.get(policy)]:
+        case = make_case(seed)
+        cluster = case.run_reference(policy)
+        for exact in (True, False):
+            found = rows(case.run(policy, exact=exact))
+            np.testing.assert_allclose(
+                found, reference_rows(cluster), 0, tolerance_s, err_msg=f"{seed=}, {exact=}"
+            )
+        events += cluster.events
+    return set(events)
+
+
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_engine_matches_the_reference(policy):
-    events = Counter()
-    for seed in SEEDS:
-        case = scenario(seed)
-        cluster = case.run_reference(policy)
-        np.testing.assert_array_equal(rows(case.run(policy, exact=True)), reference_rows(cluster), f"{seed=}")
-        events += cluster.events
-    assert set(events) >= EVENTS | POLICY_EVENTS.get(policy, set())
+    wanted = (EVENTS | POLICY_EVENTS.get(policy, set())) - OUT_OF_REACH.get(policy, set())
+    assert compare(policy, scenario, SEEDS, 0) >= wanted
 
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_the_engine_matches_the_reference_with_tiers(policy):
-    events = Counter()
-    for seed in TIER_SEEDS:
-        case = tiered(seed)
-        cluster = case.run_reference(policy)
-        for exact in (True, False):
-            found = rows(case.run(policy, exact=exact))
-            np.testing.assert_allclose(found, reference_rows(cluster), 0, 1e-7, err_msg=f"{seed=}, {exact=}")
-        events += cluster.events
-    assert set(events) >= TIER_EVENTS | POLICY_TIER_EVENTS.get(policy, set())
+    wanted = (TIER_EVENTS | POLICY_TIER_EVENTS.get(policy, set())) - OUT_OF_REACH.get(policy, set())
+    assert compare(policy, tiered, TIER_SEEDS, 1e-7) >= wanted
+
+
+@pytest.mark.parametrize("policy", POLICY_MIGRATION_EVENTS)
+def test_the_engine_matches_the_reference_with_migration(policy):
+    assert (
+        compare(policy, migrating, MIGRATION_SEEDS, 1e-7)
+        >= MIGRATION_EVENTS | POLICY_MIGRATION_EVENTS[policy]
+    )
 
 
 def test_the_scenarios_cover_every_setting():
     cases = [case for case in map(scenario, SEEDS) if case.replicas > 1]
-    assert {case.router for case in cases} == set(ROUTERS)
+    assert {case.router for case in cases} == {None, "round-robin"}
+    assert {case.trace.tier.max() + 1 for case in cases} == {1, 2, 3}
     assert {case.deployment.prefix_caching for case in cases} == {True, False}
     assert {case.clients is None for case in cases} == {True, False}
