@@ -10,14 +10,21 @@ from perfmodel.analysis.ceiling import solve
 from perfmodel.analysis.metrics import PolicyMetrics, Run, measure
 from perfmodel.analysis.results import CaseResult, setting_of
 from perfmodel.analysis.scenario import Scenario
+from perfmodel.errors import InputError, warn
 from perfmodel.sim import Policy, load_policy, simulate
+from perfmodel.spec.units import parse_seconds
 
 DEFAULT_POLICIES = ("fcfs", "edf", "sjf", "cascade")
+
+_SETTINGS = {"tier2_share", "headroom", "headroom_decay", "adaptive_headroom", "migration_threshold"}
+_TIMES = {"promote_after", "migration_interval", "migration_pause"}
+_SHORTEST_INTERVAL_S = 1e-3
 
 
 @dataclass(frozen=True)
 class Comparison(CaseResult):
     bound_share: float | None
+    """The loosest of the policies' own."""
     policies: dict[str, PolicyMetrics]
     overload: "Comparison | None"
     _runs: dict[str, Run] = field(repr=False)
@@ -38,15 +45,32 @@ class Comparison(CaseResult):
 
 
 def chosen_policies(scenario: Scenario) -> list[Policy]:
-    tuning: dict[str, Any] = {"gamma_per_request": scenario.gamma == "request"}
-    tuning |= scenario.model_dump(include={"tier2_share"}, exclude_none=True)
+    tuning = _tuning(scenario)
+    parts: dict[str, Any] = {} if scenario.migration else {"migrate": None}
     policies = (load_policy(name, scenario.router) for name in scenario.policy or DEFAULT_POLICIES)
     distinct = {policy.name: policy for policy in policies}
-    return [replace(policy, tuning=policy.tuning._replace(**tuning)) for policy in distinct.values()]
+    return [replace(policy, tuning=policy.tuning._replace(**tuning), **parts) for policy in distinct.values()]
+
+
+def _tuning(scenario: Scenario) -> dict[str, Any]:
+    """The fields of `Tuning` that the scenario sets."""
+    tuning: dict[str, Any] = {"gamma_per_request": scenario.gamma == "request"}
+    tuning |= scenario.model_dump(include=_SETTINGS, exclude_none=True)
+    for key, text in scenario.model_dump(include=_TIMES, exclude_none=True).items():
+        flag = "--" + key.replace("_", "-")
+        tuning[f"{key}_s"] = parse_seconds(text, flag, allow_zero=key == "migration_pause")
+    if scenario.migration_interval and tuning["migration_interval_s"] < _SHORTEST_INTERVAL_S:
+        raise InputError(f"--migration-interval: {scenario.migration_interval!r} must be at least 1ms.")
+    return tuning
 
 
 def run_policy(case: Case, policy: Policy) -> Run:
     server = case.server
+    deployment = policy.deployment_for(server.deployment, case.trace)
+    if deployment.chunk > server.deployment.chunk:
+        longest = min(int(case.trace.input_tokens.max()), deployment.chunk)
+        for note in server.step_model.range_notes(0, step_tokens=longest):
+            warn(f"{policy.name}: {note}")
     estimators = server.latency_model.estimators if policy.needs_estimators else None
     with progress.task(f"Simulating {policy.name}") as update:
         outcome = simulate(
@@ -61,17 +85,18 @@ def run_policy(case: Case, policy: Policy) -> Run:
             exact=server.scenario.exact,
             watch=lambda cluster: update(int(cluster.clock.ended), len(case.trace)),
         )
-    return Run(case, outcome)
+    return Run(case, outcome, deployment)
 
 
 def compare_policies(case: Case, policies: list[Policy], overload: bool = False) -> Comparison:
-    bound_share = float(solve(case).share) if case.server.scenario.bound else None
     runs = {policy.name: run_policy(case, policy) for policy in policies}
+    limits = dict.fromkeys(run.deployment for run in runs.values()) if case.server.scenario.bound else {}
+    shares = {deployment: float(solve(case, deployment).share) for deployment in limits}
     harder = case.overloaded() if overload else None
     return Comparison(
         **setting_of(case),
-        bound_share=bound_share,
-        policies={name: measure(run, bound_share) for name, run in runs.items()},
+        bound_share=max(shares.values(), default=None),
+        policies={name: measure(run, shares.get(run.deployment)) for name, run in runs.items()},
         overload=compare_policies(harder, policies) if harder else None,
         _runs=runs,
     )

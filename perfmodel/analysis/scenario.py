@@ -1,6 +1,7 @@
 """Every option, validated once, whether it came from a flag, a keyword or a scenario file."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,11 +12,12 @@ from perfmodel.errors import InputError
 from perfmodel.files import check_format_version, read_toml
 from perfmodel.spec import hardware_names, model_names
 from perfmodel.spec.base import KvDtype, Spec, Weights
-from perfmodel.workload import trace_names
+from perfmodel.workload import TierMix, trace_names
 
 FORMAT_VERSION = 1
 MAX_REPLICAS = 100_000
 MAX_LENGTH = 2**30
+MAX_TIERS = 256
 
 _SPELLINGS = {
     "tensor_parallel_size": "tp",
@@ -25,7 +27,7 @@ _SPELLINGS = {
     "quantization": "weights",
     "policies": "policy",
 }
-_NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound"}
+_NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound", "no_migration": "migration"}
 _PRECISIONS = {
     "auto": "bf16",
     "bfloat16": "bf16",
@@ -35,9 +37,10 @@ _PRECISIONS = {
     "fp8_e5m2": "fp8",
     "modelopt_fp4": "nvfp4",
 }
-_SWITCHES = ("prefix_caching", "exact", "bound")
+_SWITCHES = ("prefix_caching", "exact", "bound", "adaptive_headroom", "migration")
 _PACES = ("load", "offered_load", "request_rate")
 _LENGTHS = ("input_len", "output_len")
+_POLICY_FILE = re.compile(r"[^+=]+\.py(?=:\w)")
 
 
 def _precision(value: Any) -> Any:
@@ -50,7 +53,7 @@ Name = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
 ]
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
-Size = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 
 
@@ -70,8 +73,8 @@ class Scenario(Spec):
     gpu_memory_utilization: PositiveFloat | None = None
     max_model_len: PositiveInt | None = None
     prefix_caching: bool | None = None
-    dram: Size | None = None
-    nvme: Size | None = None
+    dram: Quantity | None = None
+    nvme: Quantity | None = None
     replicas: int | None = Field(default=None, ge=1, le=MAX_REPLICAS)
     timings: Annotated[tuple[Name, ...], Several] = ()
     fitted: Name | None = None
@@ -86,15 +89,26 @@ class Scenario(Spec):
     load: PositiveFloat | None = None
     offered_load: PositiveFloat | None = None
     request_rate: PositiveFloat | None = None
+    tiers: int | None = Field(default=None, ge=1, le=MAX_TIERS)
+    tier_mix: TierMix | None = None
     slo: Annotated[tuple[str, ...], Several] = ()
 
     policy: Annotated[tuple[str, ...], Several] = ()
     router: str | None = None
     gamma: Literal["model", "request"] = "model"
     tier2_share: float | None = Field(default=None, ge=0, le=1)
+    headroom: float | None = Field(default=None, ge=0, le=1)
+    headroom_decay: float | None = Field(default=None, ge=0, le=1)
+    adaptive_headroom: bool | None = None
+    promote_after: Quantity | None = None
+    migration: bool = True
+    migration_interval: Quantity | None = None
+    migration_threshold: float | None = Field(default=None, ge=0)
+    migration_pause: Quantity | None = None
     exact: bool = False
     bound: bool = True
     objective: Literal["requests", "tokens"] = "requests"
+    value: Annotated[tuple[str, ...], Several] = ()
     target: float = Field(default=0.99, gt=0, le=1)
 
     @property
@@ -120,6 +134,8 @@ def build_scenario(options: Mapping[str, Any]) -> Scenario:
     chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
+    if scenario.tier_mix and not scenario.tiers:
+        raise InputError("--tier-mix says how to draw tiers. Say how many, such as --tiers 3.")
     return scenario
 
 
@@ -153,4 +169,7 @@ def _read(path: Path) -> dict[str, Any]:
         if key in stored and stored[key].lower() not in names:
             stored[key] = located(stored[key])
     stored["timings"] = [located(name) for name in stored.get("timings", ())]
+    stored["policy"] = [
+        _POLICY_FILE.sub(lambda file: located(file[0]), text) for text in stored.get("policy", ())
+    ]
     return stored

@@ -59,20 +59,39 @@ WORKLOAD: Flags = {
     "input_len": _load(int, "--input-len", "N", "Prompt tokens of Poisson traffic."),
     "output_len": _load(int, "--output-len", "N", "Output tokens of Poisson traffic."),
     "duration": _load(str, "--duration", "TIME", "Only the first part, such as 20m.", "all; Poisson 10m"),
-    "seed": _load(int, "--seed", "N", "For synthetic traffic.", "0"),
+    "seed": _load(int, "--seed", "N", "For synthetic traffic and tiers.", "0"),
     "load": _load(float, "--load", "X", "Arrivals X times as fast."),
     "offered_load": _load(float, "--offered-load", "X", "Scale arrivals to this utilisation."),
-    "slo": _load(list[str], "--slo", "LIMITS", "TTFT,TPOT as in 2s,100ms or chatbot=2s,100ms; or paper."),
+    "tiers": _load(int, "--tiers", "K", "Draw each request one of K priority tiers.", "the trace's own"),
+    "tier_mix": _load(str, "--tier-mix", "NAME", "uniform, gaussian or enterprise.", "uniform"),
+    "slo": _load(list[str], "--slo", "LIMITS", "As in 2s,100ms, chatbot=2s,100ms or tier0=1s,; or paper."),
 }
 
 OBJECTIVE: Flags = {
-    "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests")
+    "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests"),
+    "value": own(list[str], "--value", "NAME=X", "Count a class or tier X times, as in tier0=4. Repeatable."),
 }
 GAMMA: Flags = {"gamma": _policy(str, "--gamma", "KIND", "One γ for the model, or one per request.", "model")}
 POLICIES: Flags = GAMMA | {
-    "policy": _policy(list[str], "--policy", "NAME", "Repeatable.", "fcfs, edf, sjf, cascade"),
-    "router": _policy(str, "--router", "NAME", "prefix-aware or round-robin.", "the policy's own"),
+    "policy": _policy(
+        list[str],
+        "--policy",
+        "NAME",
+        "A name, FILE.py:NAME, or as in cascade+migrate=llumnix. Repeatable.",
+        "fcfs, edf, sjf, cascade",
+    ),
+    "router": _policy(
+        str, "--router", "NAME", "prefix-aware, round-robin, freeness or infaas.", "the policy's own"
+    ),
     "tier2_share": _policy(float, "--tier2-share", "X", "Of each batch, for Cascade's Tier 2.", "0.05"),
+    "headroom": _policy(float, "--headroom", "X", "The share of KV kept free for tier 0.", "0.2"),
+    "headroom_decay": _policy(float, "--headroom-decay", "X", "A tier's headroom over the one above.", "1/3"),
+    "adaptive_headroom": _policy(bool, "--adaptive-headroom", None, "Adapt headroom to SLO misses."),
+    "promote_after": _policy(str, "--promote-after", "TIME", "This wait counts as one tier higher.", "never"),
+    "migration_interval": _policy(str, "--migration-interval", "TIME", "Between rebalances.", "50ms"),
+    "migration_threshold": _policy(float, "--migration-threshold", "X", "Freeness gap that migrates.", "0.3"),
+    "migration_pause": _policy(str, "--migration-pause", "TIME", "A migrating request's stall.", "25ms"),
+    "no_migration": _policy(bool, "--no-migration", None, "Leave each request where it was routed."),
     "exact": _policy(bool, "--exact", None, "Take every step, with no leaps."),
 }
 

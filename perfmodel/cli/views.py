@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from perfmodel.analysis.results import CaseResult
 
 _MOST_CLASSES = 20
+_MOST_TIERS = 12
 
 
 def _unit(result: CaseResult) -> str:
-    return "output tokens" if result.objective == "tokens" else "requests"
+    unit = "output tokens" if result.objective == "tokens" else "requests"
+    return f"{unit} (by value)" if result.values else unit
 
 
 def _where(result: CaseResult) -> str:
@@ -39,6 +41,8 @@ def _setting(result: CaseResult) -> None:
     say(f"  {wording.deployment_line(result.deployment)}")
     say(f"  {wording.limits_line(result.deployment)}")
     say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} in {seconds(trace.duration_s)}{pace}")
+    if result.values:
+        say(f"  Values: {', '.join(f'{name} x{value:g}' for name, value in result.values.items())}")
 
 
 def _class_table(result: CaseResult, comparison: Comparison | None = None) -> None:
@@ -47,9 +51,34 @@ def _class_table(result: CaseResult, comparison: Comparison | None = None) -> No
     for name, slo in list(result.slos.items())[:_MOST_CLASSES]:
         attained = (percent(metrics.classes[name].attainment) for metrics in policies.values())
         rows.append([name, seconds(slo.ttft_s), seconds(slo.tpot_s), *attained])
+    for tier, slo in result.tier_slos.items():
+        groups = (metrics.tiers.get(tier) for metrics in policies.values())
+        attained = (percent(group.attainment if group else None) for group in groups)
+        rows.append([f"tier{tier}", seconds(slo.ttft_s), seconds(slo.tpot_s), *attained])
     table(rows)
-    if len(result.slos) > _MOST_CLASSES:
-        say(f"--json has the other {len(result.slos) - _MOST_CLASSES:,} classes.")
+    if result.tier_slos:
+        say("A tier's limits replace those of a request's class.")
+    _say_rest(len(result.slos) - _MOST_CLASSES, "classes")
+
+
+def _say_rest(hidden: int, kind: str) -> None:
+    if hidden > 0:
+        say(f"--json has the other {hidden:,} {kind}.")
+
+
+def _tier_table(result: Comparison) -> None:
+    tiers = list(next(iter(result.policies.values())).tiers)
+    if len(tiers) == 1:
+        return
+    rows = [["Tier", "Policy", "Count", "Met SLO", "p50 TTFT", "p99 TTFT", "p99 TPOT", "Migrations"]]
+    for tier in tiers[:_MOST_TIERS]:
+        for name, metrics in result.policies.items():
+            group = metrics.tiers[tier]
+            times = map(seconds, (group.ttft_s["p50"], group.ttft_s["p99"], group.tpot_s["p99"]))
+            served = f"{group.requests:,}", percent(group.attainment)
+            rows.append([f"tier{tier}", name, *served, *times, f"{group.migrations:,}"])
+    table(rows)
+    _say_rest(len(tiers) - _MOST_TIERS, "tiers")
 
 
 def comparison(result: Comparison) -> None:
@@ -64,8 +93,7 @@ def comparison(result: Comparison) -> None:
 
 
 def _comparison_answer(result: Comparison) -> None:
-    key = "token_attainment" if result.objective == "tokens" else "attainment"
-    shares = {name: getattr(metrics, key) for name, metrics in result.policies.items()}
+    shares = {name: metrics.weighted_attainment for name, metrics in result.policies.items()}
     best = max(shares.values())
     leaders = [name for name, share in shares.items() if percent(share) == percent(best)]
     who = "every policy" if len(leaders) == len(shares) > 1 else max(shares, key=shares.__getitem__)
@@ -92,9 +120,27 @@ def _policy_tables(result: Comparison) -> None:
         ]
         for name, metrics in result.policies.items()
     ]
+    if result.values:
+        shares = (percent(metrics.weighted_attainment) for metrics in result.policies.values())
+        for row, cell in zip(rows, ["By value", *shares], strict=True):
+            row.insert(3, cell)
     table(rows)
+    _own_limits(result)
     _class_table(result, result)
+    _tier_table(result)
     _explanation_table(result)
+
+
+def _own_limits(result: Comparison) -> None:
+    """Which policies set the token budget aside, and which bound each is held against."""
+    groups: dict[tuple[int, float | None], list[str]] = {}
+    for name, metrics in result.policies.items():
+        groups.setdefault((metrics.chunk, metrics.bound_share), []).append(name)
+    if all(chunk == result.deployment.chunk for chunk, _ in groups):
+        return
+    for (chunk, share), names in groups.items():
+        bound = "" if share is None else f", for which the bound is {percent(share)}"
+        say(f"{', '.join(names)}: up to {chunk:,} tokens a step{bound}.")
 
 
 def _explanation_table(result: Comparison) -> None:
@@ -104,6 +150,9 @@ def _explanation_table(result: Comparison) -> None:
     for cause in columns[0].misses:
         if any(metrics.misses[cause] for metrics in columns):
             rows.append([f"Missed: {cause}", *(f"{metrics.misses[cause]:,}" for metrics in columns)])
+    for key, name in (("migrations", "Migrations"), ("aborted_migrations", "Migrations aborted")):
+        if any(counts := [getattr(metrics, key) for metrics in columns]):
+            rows.append([name, *(f"{count:,}" for count in counts)])
     for part in ("queue", "restore", "prefill"):
         means_s = [getattr(metrics, f"{part}_s")["mean"] for metrics in columns]
         if any(means_s):
@@ -192,13 +241,17 @@ def trace(facts: dict[str, Any]) -> None:
     size = f"{counted(facts['requests'], 'request')} in {seconds(facts['duration_s'])}"
     say(f"{facts['name']}{kind}: {size}{rate}.", "bold")
     rows = [["Class", "Requests", "Input p50", "p95", "p99", "Output p50", "p95", "p99", "Ideal hits"]]
-    for name, group in [("all", facts), *list(facts["classes"].items())[:_MOST_CLASSES]]:
+    groups = [("all", facts), *list(facts["classes"].items())[:_MOST_CLASSES]]
+    if len(facts["tiers"]) > 1:
+        groups += [(f"tier{tier}", group) for tier, group in facts["tiers"].items()][:_MOST_TIERS]
+    for name, group in groups:
         lengths = (
             group[side][key] for side in ("input_tokens", "output_tokens") for key in ("p50", "p95", "p99")
         )
         shown = (f"{length:,.0f}" for length in lengths)
         rows.append([name, f"{group['requests']:,}", *shown, percent(group["ideal_hit_rate"])])
     table(rows)
+    _say_rest(len(facts["tiers"]) - _MOST_TIERS, "tiers")
 
 
 def exported(facts: dict[str, Any]) -> None:
