@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench models
+.PHONY: run test lint bench models reports
 
 run: .venv/run
 	$(BIN)/perfmodel compare --trace mixed
@@ -23,6 +23,10 @@ models: .venv/run
 	for model in qwen2.5-72b-mha llama-3.1-70b llama-3.1-405b; do \
 	  $(BIN)/perfmodel fit --model $$model --out models/$$model || exit; \
 	done
+
+reports: .venv/run
+	$(BIN)/perfmodel reproduce cascade --out reports/cascade
+	$(BIN)/perfmodel reproduce llumnix --out reports/llumnix
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "perfmodel needs Python 3.11+. Try: make PYTHON=python3.12")'
