@@ -18,6 +18,7 @@ bench: .venv/run .venv/peer/installed
 	$(BIN)/python benchmarks/peer.py --aisimulate .venv/peer/bin/aisimulate
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/features.py
 
 models: .venv/run
 	for model in qwen2.5-72b-mha llama-3.1-70b llama-3.1-405b; do \

@@ -61,7 +61,7 @@ def replay_peer(program: str, trace: Path) -> Replay:
 
 
 def replay_ours(trace: Path) -> Replay:
-    limits = {"replicas": REPLICAS, "tp": TP, "chunk": CHUNK, "max_batch": MAX_BATCH}
+    limits = {"replicas": REPLICAS, "tp": TP, "chunk": CHUNK, "max_batch": MAX_BATCH, "dram": 0, "nvme": 0}
     fcfs = perfmodel.compare(
         trace=trace, weights="bf16", router="round-robin", policy="fcfs", no_bound=True, **limits
     ).policies["fcfs"]
