@@ -39,7 +39,6 @@ def run_with(part, function):
         ("order", (LANES, 0.0), "order part"),
         ("order", (-1, 0.0), "order part"),
         ("order", (0, math.nan), "order part"),
-        pytest.param("order", (1, 0.0), "left requests waiting", id="a lane that nothing serves"),
         ("batch", (NONE, 1), "left requests waiting"),
         ("batch", (10**9, 1), "batch part"),
         ("batch", (-2, 1), "batch part"),
@@ -54,6 +53,10 @@ def run_with(part, function):
 def test_a_wrong_answer(part, value, message):
     with pytest.raises(InputError, match=f"Policy mine failed: .*{message}"):
         run_with(part, returning(value))
+
+
+def test_the_baselines_batch_serves_a_borrowed_orders_lane():
+    assert run_with("order", returning((1, 0.0))).completed.all()
 
 
 @pytest.mark.parametrize(
