@@ -88,7 +88,7 @@ def test_each_request_ends_once_within_capacity_as_time_moves_forwards(policy, e
     watchers = []
     cases = CASES[:2] + TIERED[:2] if exact else CASES[2:6] + TIERED[2:7]
     if policy not in ("fcfs", "cascade"):  # The watcher is slow, and the others share most of their parts.
-        cases = cases[1::2]
+        cases = cases[::2] if exact else cases[1::2]
     for case in cases + ([MIGRATING[exact]] if load_policy(policy).migrate else []):
         watchers.append(watcher := Watcher(limits_of(case, policy)))
         case.run(policy, exact=exact, watch=watcher, events_per_call=1)
