@@ -72,7 +72,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_manual_has_every_option():
     def flags(command):
-        own = {flag for parameter in command.params for flag in parameter.opts}
+        own = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
         return own.union(*map(flags, getattr(command, "commands", {}).values()))
 
     manual = (ROOT / "docs" / "manual.md").read_text(encoding="utf-8")

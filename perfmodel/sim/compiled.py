@@ -28,7 +28,7 @@ def entry(function: F) -> F:
     """Compile a function that Python calls or hands to the engine, and keep it on disk."""
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     # A user's file may call into other files that we cannot watch, so it is compiled on every run.
-    if JIT_ENABLED and function.__module__.startswith(f"{__package__}.") and (folder := _cache_folder()):
+    if JIT_ENABLED and str(function.__module__).startswith(f"{__package__}.") and (folder := _cache_folder()):
         default = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(folder)
         try:
