@@ -63,6 +63,7 @@ class Scenario(Spec):
     model: Name | None = None
     hardware: Name | None = None
     tp: PositiveInt | None = None
+    ep: PositiveInt | None = None
     preset: Literal["paper", "vllm"] | None = None
     weights: Annotated[Weights | None, BeforeValidator(_precision)] = None
     kv_dtype: Annotated[KvDtype | None, BeforeValidator(_precision)] = None

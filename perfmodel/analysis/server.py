@@ -108,8 +108,9 @@ def open_server(scenario: Scenario) -> Server:
 def _step_inputs(deployment: Deployment) -> dict[str, Any]:
     """All that decides the step times."""
     gpu = deployment.hardware
-    return deployment.model_dump(include={"model", "tp", "weights", "kv_dtype"}) | {
-        "hardware": [gpu.kind, gpu.flops, gpu.hbm_bytes_per_s, gpu.interconnect_bytes_per_s]
+    link = (gpu.interconnect_bytes_per_s, gpu.interconnect_latency_us)
+    return deployment.model_dump(include={"model", "tp", "ep", "weights", "kv_dtype"}) | {
+        "hardware": [gpu.kind, gpu.flops, gpu.hbm_bytes_per_s, *link]
     }
 
 
@@ -125,7 +126,7 @@ def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
         fields |= {"weights": model.precision, "kv_dtype": "bf16"}
     is_named = (scenario.model or DEFAULT_MODEL).lower() in model_names()
     lowest = next(precision for precision in ("nvfp4", "fp8", "bf16") if precision in gpu.flops)
-    fields.setdefault("weights", lowest if is_named else model.precision)
+    fields.setdefault("weights", lowest if is_named and model.precision != "mxfp4" else model.precision)
     options = set(Deployment.model_fields) - {"model", "hardware"}
     fields |= scenario.model_dump(include=options, exclude_none=True)
     fields.setdefault("kv_dtype", "bf16" if fields["weights"] == "bf16" else "fp8")

@@ -30,6 +30,7 @@ DEPLOYMENT: Flags = {
     "model": _server(str, "--model", "NAME", "A name, a config.json or a Hugging Face id.", "llama-3.1-70b"),
     "hardware": _server(str, "--hardware", "NAME", "A name or a TOML file.", "gb200"),
     "tp": _server(int, "--tp --tensor-parallel-size", "N", "GPUs in a replica.", "4"),
+    "ep": _server(int, "--ep", "N", "Groups of those GPUs among which experts are dealt.", "1"),
     "preset": _server(str, "--preset", "NAME", "paper, or vllm for a stock server's settings.", "paper"),
     "weights": _server(str, "--weights --quantization", "TYPE", "bf16, fp8, nvfp4 or mxfp4."),
     "kv_dtype": _server(str, "--kv-dtype --kv-cache-dtype", "TYPE", "bf16 or fp8."),

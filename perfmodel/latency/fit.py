@@ -33,10 +33,11 @@ def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> S
     }
     fits = {family: fit for family, (fit, _) in scored.items()}
     return StepModel(
-        table=_tabulate(fits, deployment),
+        gpu_table=_tabulate(fits, deployment),
         kernels={family: score for family, (_, score) in scored.items()},
         measured=_measured_range(fits, deployment),
         notes=(*notes.source_notes(fits, own, gpu, bool(timings)), *notes.shape_notes(fits, deployment)),
+        layers=deployment.model.layers,
     )
 
 

@@ -1,7 +1,8 @@
 """A fitted step-time model with its errors and caveats, and its form as plain JSON."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from perfmodel.errors import InputError
 from perfmodel.files import check_format_version
+from perfmodel.latency.host import HostOverheads
 from perfmodel.latency.table import Curve, Floats, StepTable, Surface
 from perfmodel.spec.base import Spec
 
@@ -45,15 +47,24 @@ class _Stored(Spec):
     kernels: dict[str, KernelScore]
     measured: MeasuredRange
     notes: list[str]
+    layers: PositiveInt = 1
+    host: HostOverheads = HostOverheads()
 
 
 @dataclass(frozen=True, eq=False)
 class StepModel:
-    table: StepTable
+    gpu_table: StepTable
+    """The step times before host overheads."""
     kernels: dict[str, KernelScore]
     measured: MeasuredRange
     notes: tuple[str, ...] = ()
     """What is extrapolated or borrowed for this deployment, whatever the workload."""
+    layers: int = 1
+    host: HostOverheads = HostOverheads()  # noqa: RUF009 - it is frozen
+
+    @cached_property
+    def table(self) -> StepTable:
+        return self.host.applied_to(self.gpu_table, self.layers)
 
     def range_notes(
         self, longest_context: int, *, step_tokens: int = 0, decodes: int = 0, total_context: int = 0
@@ -76,10 +87,12 @@ class StepModel:
     def to_dict(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
-            "table": {name: _plain(part) for name, part in vars(self.table).items()},
+            "table": {name: _plain(part) for name, part in vars(self.gpu_table).items()},
             "kernels": {family: score.model_dump() for family, score in self.kernels.items()},
             "measured": self.measured.model_dump(),
             "notes": list(self.notes),
+            "layers": self.layers,
+            "host": self.host.model_dump(),
         }
 
     @classmethod
@@ -93,7 +106,7 @@ class StepModel:
             table = _step_table(stored.table)
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(f"{source}: {str(error).rstrip('.')}. Run `perfmodel fit` again.") from None
-        return cls(table, stored.kernels, stored.measured, tuple(stored.notes))
+        return cls(table, stored.kernels, stored.measured, tuple(stored.notes), stored.layers, stored.host)
 
 
 def _plain(part: Curve | Surface | float) -> Any:
@@ -104,9 +117,10 @@ def _plain(part: Curve | Surface | float) -> Any:
 
 def _step_table(stored: dict[str, Any]) -> StepTable:
     kinds: dict[str, Any] = {field.name: field.type for field in fields(StepTable)}
-    if stored.keys() != kinds.keys():
-        raise ValueError(f"table must have exactly the keys {', '.join(kinds)}")
-    return StepTable(**{name: _part(name, kind, stored[name]) for name, kind in kinds.items()})
+    needed = [field.name for field in fields(StepTable) if field.default is MISSING]
+    if not set(needed) <= stored.keys() <= kinds.keys():
+        raise ValueError(f"table must have the keys {', '.join(needed)}, and none but {', '.join(kinds)}")
+    return StepTable(**{name: _part(name, kinds[name], part) for name, part in stored.items()})
 
 
 def _part(name: str, kind: Any, stored: Any) -> Any:

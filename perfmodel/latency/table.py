@@ -43,6 +43,9 @@ class Surface:
         return left + across * (right - left)
 
 
+NO_SURFACE = Surface(np.array([0.0, 1.0]), np.array([0.0, 1.0]), np.zeros((2, 2)))
+
+
 @dataclass(frozen=True, eq=False)
 class StepTable:
     """The time of one step of one replica, all layers included.
@@ -62,6 +65,15 @@ class StepTable:
     """The fixed cost of prefill attention, paid once by a step that has any chunk."""
     host_step_s: float = 0.0
     """Host time that every step pays."""
+    mixed: Surface = NO_SURFACE
+    """What decode attention costs on top of `decode`, and by the same axes, in a step that has a chunk."""
+    request_delay_s: float = 0.0
+    input_token_delay_s: float = 0.0
+    """Like `request_delay_s`, host time that delays one request and does not occupy the replica."""
+
+    def delay_s(self, input_tokens: ArrayLike) -> Floats:
+        """How much later a request's client sees its tokens than the replica makes them."""
+        return self.request_delay_s + self.input_token_delay_s * np.asarray(input_tokens, dtype=np.float64)
 
     def step_s(self, decodes: int = 0, context: int = 0, chunks: ArrayLike = ()) -> float:
         """One step of `decodes` over `context` cached tokens in total, plus (tokens, cached) chunks."""
@@ -71,6 +83,6 @@ class StepTable:
             + self.tokens(decodes + tokens.sum())
             + self.sequences(decodes + len(tokens))
             + self.decode(decodes, context)
-            + (self.prefill_launch_s if len(tokens) else 0.0)
+            + (self.prefill_launch_s + self.mixed(decodes, context) if len(tokens) else 0.0)
             + self.prefill(tokens, cached).sum()
         )

@@ -68,7 +68,7 @@ def _cached_from(sim: Cluster, r: int, replica: int, position: int) -> int:
 
 @jit
 def can_hold(sim: Cluster, r: int, replica: int, tokens: int) -> bool:
-    needed = blocks_for(sim, tokens)
+    needed = blocks_for(sim, tokens) + sim.limits.window_blocks
     if needed <= free_blocks(sim, replica):
         return True
     for at in range(sim.path_start[r], sim.path_start[r + 1]):
@@ -83,7 +83,7 @@ def can_hold(sim: Cluster, r: int, replica: int, tokens: int) -> bool:
 @jit
 def hold(sim: Cluster, r: int, replica: int, tokens: int) -> None:
     """Take the blocks for a context of `tokens`, with whatever the cache has of it."""
-    taken = blocks_for(sim, tokens) - own_node(sim, r).start
+    taken = blocks_for(sim, tokens) + sim.limits.window_blocks - own_node(sim, r).start
     for at in range(sim.path_start[r], sim.path_start[r + 1]):
         node = sim.nodes[sim.paths[at]]
         if _use(sim, node, replica):
@@ -148,7 +148,7 @@ def fill(sim: Cluster, r: int, settled: bool) -> None:
 def release(sim: Cluster, r: int, replica: int, held_tokens: int) -> None:
     """Give back a request's blocks, tail first. Those that it computed in full stay cached."""
     own = own_node(sim, r)
-    freed = blocks_for(sim, held_tokens) - own.start
+    freed = blocks_for(sim, held_tokens) + sim.limits.window_blocks - own.start
     if sim.limits.prefix_caching:
         c = find_copy(sim, own, replica)
         sim.kept[c, HBM] = max(0, sim.requests[r].computed // sim.limits.block_size - own.start)

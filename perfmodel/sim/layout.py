@@ -63,6 +63,7 @@ def idle_cluster(
         offloads=deployment.offloads,
         shares_cache=deployment.offloads and "replica" in deployment.links,
         has_replica_link="replica" in deployment.links,
+        window_blocks=deployment.window_blocks,
     )
     capacity = [deployment.kv_blocks, deployment.dram_blocks, deployment.nvme_blocks]
     # No transfer takes a link that the hardware lacks.

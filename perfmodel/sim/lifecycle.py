@@ -179,5 +179,7 @@ def end(sim: Cluster, r: int, stage: int) -> None:
     if sim.requests[r].replica != NONE:
         sim.present[sim.requests[r].replica, sim.requests[r].tier] -= 1
     if clock.released < len(sim.requests):
-        sim.requests[clock.released].arrival_s = clock.now_s
+        # Requests arrive in their order, so a client may pause for the one before it.
+        seen_s = clock.now_s + sim.requests[r].delay_s
+        sim.requests[clock.released].arrival_s = max(seen_s, sim.requests[clock.released - 1].arrival_s)
         clock.released += 1

@@ -88,6 +88,8 @@ def simulate(
     cluster = cluster._replace(tuning=policy.tuning, limits=cluster.limits._replace(**rules))
     hidden = layout.hidden_tables(cluster, trace, policy, exact, record_sightings)
     requests: Any = cluster.requests
+    requests["delay_s"] = table.delay_s(trace.input_tokens)
+    requests["ttft_limit_s"] -= requests["delay_s"]
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
         requests["arrival_s"] = 0.0
@@ -148,7 +150,7 @@ def _outcome(requests: NDArray[Any], hidden: Hidden, block_size: int, engine_s: 
     completed = requests["stage"] == COMPLETED
 
     def since_arrival(field: str) -> Floats:
-        return np.where(completed, requests[field] - requests["arrival_s"], np.nan)
+        return np.where(completed, requests[field] - requests["arrival_s"] + requests["delay_s"], np.nan)
 
     def spent(field: str) -> Floats:
         return np.where(completed, requests[field], np.nan)

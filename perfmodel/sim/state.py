@@ -25,7 +25,10 @@ LANES = 3
 
 class Request(Record):
     arrival_s: float
+    delay_s: float
+    """Host time by which its client sees every token later than the replica makes it."""
     ttft_limit_s: float
+    """What `delay_s` leaves of its limit."""
     tpot_limit_s: float
     queue_s: float
     """Its wait for its first chunk, less `restore_s`. A restored request may wait for it in its seat."""
@@ -215,6 +218,8 @@ class Limits(NamedTuple):
     offloads: bool
     shares_cache: bool
     has_replica_link: bool
+    window_blocks: int
+    """What each running request holds for its sliding-window layers."""
     reserved_tokens: int = 0
     """Where positive, the KV that every running request holds, whatever its length."""
     prefill_first: bool = False
@@ -250,6 +255,8 @@ class StepTimes(NamedTuple):
     prefill_knots: NDArray[np.float64]
     prefill_s: NDArray[np.float64]
     prefill_launch_s: float
+    mixed_knots: NDArray[np.float64]
+    mixed_s: NDArray[np.float64]
 
 
 class Forest(NamedTuple):

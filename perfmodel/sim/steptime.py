@@ -12,6 +12,7 @@ def tabulate(table: StepTable, chunk: int, seats: int) -> StepTimes:
     tokens, sequences = np.arange(chunk + 1), np.arange(seats + 1)
     decode_knots = np.array(table.decode.columns, dtype=np.float64)
     prefill_knots = np.array(table.prefill.columns, dtype=np.float64)
+    mixed_knots = np.array(table.mixed.columns, dtype=np.float64)
     return StepTimes(
         tokens_s=table.tokens(tokens) + table.host_step_s,
         sequences_s=table.sequences(sequences),
@@ -20,6 +21,8 @@ def tabulate(table: StepTable, chunk: int, seats: int) -> StepTimes:
         prefill_knots=prefill_knots,
         prefill_s=np.ascontiguousarray(table.prefill(tokens[:, None], prefill_knots)),
         prefill_launch_s=float(table.prefill_launch_s),
+        mixed_knots=mixed_knots,
+        mixed_s=np.ascontiguousarray(table.mixed(sequences[:, None], mixed_knots)),
     )
 
 
@@ -54,9 +57,11 @@ def chunk_s(times: StepTimes, tokens: int, cached: float) -> float:
 @jit
 def batch_s(times: StepTimes, decodes: int, context: float, chunks: int, chunk_tokens: int) -> float:
     """A step's time, less each chunk's `chunk_s`."""
-    return (
+    seconds = (
         times.tokens_s[decodes + chunk_tokens]
         + times.sequences_s[decodes + chunks]
         + _interpolate(times.decode_knots, times.decode_s, decodes, context)
-        + (times.prefill_launch_s if chunks else 0.0)
     )
+    if chunks:
+        seconds += times.prefill_launch_s + _interpolate(times.mixed_knots, times.mixed_s, decodes, context)
+    return seconds

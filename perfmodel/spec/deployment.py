@@ -12,6 +12,8 @@ from perfmodel.spec.model import ModelShape
 RUNTIME_RESERVE_BYTES = 2**30
 DEFAULT_TP = 4
 MAX_CHUNK = 2**18
+# Past this, most requests are shorter than the window, and reserving it would overstate them more.
+LONGEST_RESERVED_WINDOW = 1024
 
 
 class Link(NamedTuple):
@@ -21,10 +23,22 @@ class Link(NamedTuple):
     bytes_per_s: float
 
 
+class Gemm(NamedTuple):
+    """A weight matrix on one GPU, which maps [tokens, k] to [tokens, n] in each of `layers` layers."""
+
+    name: str
+    layers: int
+    dtype: str
+    n: int
+    k: int
+
+
 class Deployment(Spec):
     model: ModelShape
     hardware: Hardware
     tp: PositiveInt = DEFAULT_TP
+    ep: PositiveInt = 1
+    """The groups among which the experts are dealt. Each group's `tp / ep` GPUs split its experts."""
     weights: Weights = "bf16"
     kv_dtype: KvDtype = "bf16"
     chunk: int = Field(default=512, ge=1, le=MAX_CHUNK)
@@ -49,12 +63,20 @@ class Deployment(Spec):
                 f"{model.name} has {model.heads} heads and {model.kv_heads} KV heads, which do not split "
                 f"over {self.tp} GPUs. Use a --tp of {fitting}"
             )
-        if self.weights not in gpu.flops:
+        if self.ep > 1 and not model.experts:
+            raise ValueError(f"{model.name} has no experts to spread. Leave --ep out")
+        if self.tp % self.ep or model.experts % self.ep:
+            raise ValueError(
+                f"--ep {self.ep} must divide --tp {self.tp}, the GPUs of a replica, "
+                f"and the {model.experts} experts of {model.name}"
+            )
+        # MXFP4 experts are widened inside the kernel, so they need no 4-bit arithmetic.
+        if self.weights not in gpu.flops and not (model.experts and self.weights == "mxfp4"):
             raise ValueError(f"{gpu.name} has no {self.weights} kernels. Use {' or '.join(gpu.flops)}")
         if not self._fits():
             raise ValueError(self._too_big())
-        if self.kv_blocks < 1:
-            raise ValueError(f"--kv-tokens {self.kv_tokens} is less than one block of {self.block_size}")
+        if self.kv_blocks <= self.window_blocks:
+            raise ValueError(f"--kv-tokens {self.kv_tokens} is less than one request's first block takes")
         for link in ["host"] * self.offloads + ["nvme"] * (self.nvme_blocks > 0):
             if link not in self.links:
                 raise ValueError(f"offloading KV needs {link}_gb_per_s in the hardware file of {gpu.name}")
@@ -63,7 +85,7 @@ class Deployment(Spec):
     def _fits(self) -> bool:
         if self.kv_tokens is not None:
             return self.weight_bytes < self.tp * self.hardware.hbm_bytes
-        return self.kv_blocks >= 1
+        return self.kv_blocks > self.window_blocks
 
     def _too_big(self) -> str:
         larger = (tp for tp in range(self.tp + 1, self.model.heads + 1) if self.model.splits_over(tp))
@@ -87,25 +109,61 @@ class Deployment(Spec):
         return self.tp * self.hardware.hbm_bytes * self.gpu_memory_utilization
 
     @property
+    def gemms(self) -> list[Gemm]:
+        """All but the experts and the LM head. A 4-bit MoE checkpoint quantises its experts alone."""
+        model, tp = self.model, self.tp
+        dtype = "bf16" if model.experts and BYTES_PER_VALUE[self.weights] < 1 else self.weights
+        shared = model.mlp_gemms(tp, model.shared_intermediate) if model.shared_intermediate else {}
+        parts = (
+            (model.layers, dtype, model.attention_gemms(tp)),
+            (model.layers - model.expert_layers, dtype, model.mlp_gemms(tp, model.intermediate)),
+            (model.expert_layers, dtype, shared),
+            (model.expert_layers, "bf16", {"router": (model.experts, model.hidden)}),
+        )
+        return [
+            Gemm(name, layers, precision, *shape)
+            for layers, precision, shapes in parts
+            for name, shape in shapes.items()
+            if layers
+        ]
+
+    @property
     def weight_bytes(self) -> float:
         """Over all the replica's GPUs."""
         model = self.model
-        layer = sum(n * k for n, k in model.layer_gemms(self.tp).values()) * BYTES_PER_VALUE[self.weights]
+        layers = sum(gemm.layers * gemm.n * gemm.k * BYTES_PER_VALUE[gemm.dtype] for gemm in self.gemms)
+        expert = sum(n * k for n, k in model.mlp_gemms(1, model.expert_intermediate).values())
+        experts = model.expert_layers * model.experts * expert * BYTES_PER_VALUE[self.weights]
         n, k = model.head_gemm(self.tp)
         embeddings = (1 if model.tied_embeddings else 2) * n * k * BYTES_PER_VALUE["bf16"]
-        return self.tp * (model.layers * layer + embeddings)
+        return self.tp * (layers + embeddings) + experts
 
     @property
     def activation_bytes(self) -> float:
         """Assumed peak over all the replica's GPUs: one layer's bf16 activations, and fp32 logits."""
-        layer = sum(n + k for n, k in self.model.layer_gemms(self.tp).values())
-        return self.tp * (2 * self.chunk * layer + 4 * self.seats * self.model.vocab + RUNTIME_RESERVE_BYTES)
+        model = self.model
+        expert = sum(n + k for n, k in model.mlp_gemms(self.tp, model.expert_intermediate).values())
+        layer = sum(gemm.n + gemm.k for gemm in self.gemms) + model.experts_per_token * expert
+        return self.tp * (2 * self.chunk * layer + 4 * self.seats * model.vocab + RUNTIME_RESERVE_BYTES)
+
+    @property
+    def growing_layers(self) -> int:
+        """The layers that keep every token's KV. A long window is counted as keeping all, with a note."""
+        model = self.model
+        full = model.layers - model.window_layers
+        return full if full and model.window <= LONGEST_RESERVED_WINDOW else model.layers
+
+    @property
+    def window_blocks(self) -> int:
+        """What each running request holds for its sliding-window layers, whatever its length."""
+        tokens = (self.model.layers - self.growing_layers) * self.model.window
+        return -(-tokens // (self.growing_layers * self.block_size))
 
     @property
     def kv_bytes_per_token(self) -> int:
-        """Keys and values of all layers, over all the replica's GPUs."""
+        """Keys and values of the growing layers, over all the replica's GPUs."""
         model = self.model
-        values = 2 * model.layers * model.kv_heads_per_gpu(self.tp) * self.tp * model.head_dim
+        values = 2 * self.growing_layers * model.kv_heads_per_gpu(self.tp) * self.tp * model.head_dim
         return int(values * BYTES_PER_VALUE[self.kv_dtype])
 
     @property
@@ -150,7 +208,7 @@ class Deployment(Spec):
     @property
     def longest_request(self) -> int:
         """The most input plus output tokens that a request may have. Its last token needs no KV."""
-        by_memory = self.kv_capacity_tokens + 1
+        by_memory = (self.kv_blocks - self.window_blocks) * self.block_size + 1
         return min(by_memory, self.max_model_len or by_memory)
 
     @property

@@ -25,6 +25,8 @@ class Hardware(Spec):
     fp4_pflops: PositiveFloat | None = None
     interconnect_gb_per_s: PositiveFloat
     """Between the GPUs of one replica, in one direction."""
+    interconnect_latency_us: NonNegativeFloat | None = None
+    """One hop's latency, for a link unlike NVLink. All-reduce is then a ring at these two figures."""
     vllm_chunk: PositiveInt = 2048
     vllm_max_batch: PositiveInt = 256
 

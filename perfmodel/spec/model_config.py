@@ -18,13 +18,21 @@ _KEYS = {
 }
 _KV_HEADS = ("num_key_value_heads", "num_kv_heads", "multi_query_group_num")
 _INTERMEDIATE = ("intermediate_size", "ffn_hidden_size", "ffn_dim", "n_inner")
+_EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
+_EXPERTS_PER_TOKEN = ("num_experts_per_tok", "experts_per_token", "moe_k", "moe_topk")
+_SHARED_WIDTH = ("shared_expert_intermediate_size", "shared_intermediate_size")
+_SHARED_EXPERTS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+# Architectures whose configs imply a norm of each head's queries and keys.
+_QK_NORM = {"qwen3", "qwen3_moe", "qwen3_vl_text", "qwen3_vl_moe_text", "gemma3_text"}
+# One layer in this many has full attention, where the config lists no `layer_types`.
+_FULL_ONE_IN = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4, "gpt_oss": 2}
 _TWO_MATRIX_MLP = {
     *("bloom", "falcon", "gpt2", "gpt_bigcode", "gpt_neox", "gptj"),
     *("nemotron", "opt", "phi", "starcoder2"),
 }
 _NOT_MODELLED = {
     "multi-head latent attention (MLA)": ("kv_lora_rank",),
-    "mixture-of-experts layers": ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"),
+    "attention in fixed chunks": ("attention_chunk_size",),
     "state-space or linear-attention layers": (
         *("mamba_d_state", "ssm_state_size", "state_size"),
         *("linear_num_value_heads", "hybrid_override_pattern"),
@@ -82,7 +90,8 @@ def _from_config(path: Path, name: str) -> ModelShape:
         if type(value) is not int or value < 1:
             raise InputError(f"{path}: {keys[0]} must be a positive whole number, not {value!r}.")
     gated = str(config.get("model_type")) not in _TWO_MATRIX_MLP
-    intermediate = _first(config, _INTERMEDIATE, None if gated else 4 * fields["hidden"])
+    widths = (*_INTERMEDIATE, "moe_intermediate_size")
+    intermediate = _first(config, widths, None if gated else 4 * fields["hidden"])
     if intermediate is None:
         raise InputError(f"{path} has no intermediate_size.")
     multi_query = config.get("multi_query") and not config.get("new_decoder_architecture")
@@ -95,8 +104,49 @@ def _from_config(path: Path, name: str) -> ModelShape:
         "tied_embeddings": bool(config.get("tie_word_embeddings")),
         "max_context": _first(config, ("max_position_embeddings", "n_positions")),
         "precision": _precision(config.get("quantization_config"), path),
+        "qk_norm": _qk_norm(config),
     }
+    try:
+        fields |= _experts(config, fields["layers"], intermediate) | _windows(config, fields["layers"])
+    except (TypeError, ZeroDivisionError):
+        raise InputError(f"{path}: a setting of its experts or its sliding window is no count.") from None
     return ModelShape.parse(fields, path)
+
+
+def _qk_norm(config: dict[str, Any]) -> str:
+    if config.get("use_qk_norm") or str(config.get("model_type")) in _QK_NORM:
+        return "layer" if config.get("qk_norm_type") == "per_layer" else "head"
+    return "none"
+
+
+def _experts(config: dict[str, Any], layers: int, intermediate: int) -> dict[str, Any]:
+    experts = _first(config, _EXPERTS, 0)
+    if experts <= 1:
+        return {}
+    width = _first(config, ("moe_intermediate_size",), intermediate)
+    first = _first(config, ("first_k_dense_replace", "moe_layer_start_index"), 0)
+    every = _first(config, ("decoder_sparse_step", "interleave_moe_layer_step"), 1)
+    listed = config.get("mlp_only_layers") or ()
+    return {
+        "experts": experts,
+        "experts_per_token": _first(config, _EXPERTS_PER_TOKEN, 0),
+        "expert_intermediate": width,
+        "shared_intermediate": _first(config, _SHARED_WIDTH, width * _first(config, _SHARED_EXPERTS, 0)),
+        "dense_layers": sum(i < first or (i + 1) % every > 0 or i in listed for i in range(layers)),
+    }
+
+
+def _windows(config: dict[str, Any], layers: int) -> dict[str, Any]:
+    window = config.get("sliding_window")
+    if not window or not config.get("use_sliding_window", True):
+        return {}
+    if kinds := config.get("layer_types"):
+        sliding = list(kinds).count("sliding_attention")
+    elif one_in := config.get("sliding_window_pattern") or _FULL_ONE_IN.get(str(config.get("model_type"))):
+        sliding = layers - layers // one_in
+    else:
+        sliding = max(0, layers - (config.get("max_window_layers") or 0))
+    return {"window": window, "window_layers": sliding} if sliding else {}
 
 
 def _refuse_unmodelled(config: dict[str, Any], path: Path) -> None:
@@ -104,8 +154,6 @@ def _refuse_unmodelled(config: dict[str, Any], path: Path) -> None:
         if any(config.get(key) for key in keys):
             kind = config.get("model_type", "this model")
             raise InputError(f"{path}: {kind} has {feature}, which perfmodel does not model.")
-    if config.get("sliding_window") and config.get("use_sliding_window", True):
-        warn(f"{path}: sliding windows are treated as full attention, which overstates KV size and time.")
 
 
 def _precision(quantization: object, path: Path) -> str:

@@ -1,0 +1,43 @@
+"""What a real server was asked to do, without what was measured, and its replay in the engine."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from perfmodel.analysis.server import Server
+from perfmodel.latency.host import HostOverheads
+from perfmodel.sim import load_policy, simulate
+from perfmodel.workload import Trace
+from perfmodel.workload.trace import Floats
+
+
+class Replay(NamedTuple):
+    """By request of the trace. NaN for a rejected one, and for the TPOT of a one-token output."""
+
+    ttft_s: Floats
+    tpot_s: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    server: Server
+    trace: Trace
+    clients: int | None = None
+    """A closed loop of this many clients, which ignores the trace's times."""
+    replicas: int = 1
+
+    def replay(self, host: HostOverheads | None = None) -> Replay:
+        """Under stock vLLM's scheduler, with `host` in place of the server's own overheads."""
+        model = self.server.step_model
+        table = (model if host is None else replace(model, host=host)).table
+        outcome = simulate(
+            self.trace,
+            self.server.deployment,
+            table,
+            load_policy("fcfs"),
+            self.replicas,
+            clients=self.clients,
+        )
+        gaps = self.trace.output_tokens - 1
+        return Replay(outcome.ttft_s, (outcome.e2e_s - outcome.ttft_s) / np.where(gaps > 0, gaps, np.nan))
