@@ -1,0 +1,5 @@
+"""Measurements of real servers: summary rows, measured traces, and the output of benchmarks."""
+
+from perfmodel.measurements.records import Load, MeasuredRun, Measurements, Requests
+
+__all__ = ["Load", "MeasuredRun", "Measurements", "Requests"]
