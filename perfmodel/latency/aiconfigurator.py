@@ -27,7 +27,15 @@ _OPERATIONS = {
     ),
     "generation_attention": ("decode_attention", {"kv_dtype": "kv_cache_dtype", **_HEADS, "context": "step"}),
     "all_reduce": ("all_reduce", {"gpus": "num_gpus", "bytes": "message_size"}),
+    "moe": (
+        "moe",
+        {"dtype": "moe_dtype", "hidden": "hidden_size", "inner": "inter_size", "experts": "num_experts"}
+        | {"top_k": "topk", "tp": "moe_tp_size", "ep": "moe_ep_size", "tokens": "num_tokens"},
+    ),
 }
+# Published FP8 experts are scaled by block, and MXFP4 ones meet 16-bit activations.
+_EXPERT_DTYPES = {"bfloat16": "bf16", "fp8_block": "fp8", "nvfp4": "nvfp4", "w4a16_mxfp4": "mxfp4"}
+_ROUTING = "power_law_1.01"
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +84,8 @@ def _our_columns(table: Table, family: str, names: dict[str, str]) -> dict[str, 
     for ours, theirs in names.items():
         if ours.endswith("dtype"):
             dtypes = _text(table, theirs)
-            columns[ours] = np.where(np.isin(dtypes, _SIXTEEN_BIT), "bf16", dtypes)
+            renamed = dict.fromkeys(_SIXTEEN_BIT, "bf16") | (_EXPERT_DTYPES if family == "moe" else {})
+            columns[ours] = np.select([dtypes == name for name in renamed], list(renamed.values()), dtypes)
         else:
             columns[ours] = table.counts(theirs, LARGEST_SIZE)
     is_nccl = "nccl_dtype" in table
@@ -96,6 +105,9 @@ def _as_served(table: Table) -> NDArray[np.bool_]:
     """Which rows time a kernel as a server runs it: in a CUDA graph, on 16-bit activations."""
     if "nccl_dtype" in table:
         return np.isin(_text(table, "nccl_dtype"), _SIXTEEN_BIT)
+    if "moe_dtype" in table:
+        routed = _text(table, "distribution") == _ROUTING if "distribution" in table else True
+        return routed & np.isin(_text(table, "moe_dtype"), list(_EXPERT_DTYPES))
     if "backend" in table:
         return ~np.char.endswith(_text(table, "backend"), "eager")
     if "gemm_dtype" in table and (eager := _text(table, "gemm_dtype") == "fp8_block").any():

@@ -62,16 +62,17 @@ def kv_read_s(fit: KernelFit, deployment: Deployment) -> float:
 
 def decode_surface(fit: KernelFit, deployment: Deployment) -> Surface:
     """The fit at each knot, made monotone. Past the measured total, time grows with the KV that is read."""
-    decodes = DECODE_KNOTS[:, None]
-    within = np.minimum(CONTEXT_KNOTS, measured_decodes(fit, deployment)[1])
-    weights = np.where(within / decodes > fit.largest("context") + 1, UNMEASURED_WEIGHT, 1.0)
-    seconds = _decode_s(fit, deployment, decodes, within)
-    seconds += (CONTEXT_KNOTS - within) * kv_read_s(fit, deployment)
-    seconds = np.maximum(
-        monotone_surface(seconds, weights), _decode_roofline_s(fit, deployment, decodes, CONTEXT_KNOTS)
-    )
-    seconds = deployment.model.layers * np.c_[seconds[:, 0], seconds]
-    return _surface(DECODE_KNOTS, np.r_[0.0, CONTEXT_KNOTS], seconds)
+    decodes, read_s = DECODE_KNOTS[:, None], kv_read_s(fit, deployment)
+    most_total = measured_decodes(fit, deployment)[1]
+    seconds, roofline_s = np.zeros((2, len(DECODE_KNOTS), len(CONTEXT_KNOTS)))
+    for window, layers in deployment.model.windows.items():
+        read = np.minimum(CONTEXT_KNOTS, decodes * (window or np.inf))
+        within = np.minimum(read, most_total)
+        seconds += layers * (_decode_s(fit, deployment, decodes, within) + (read - within) * read_s)
+        roofline_s += layers * _decode_roofline_s(fit, deployment, decodes, read)
+    unmeasured = np.minimum(CONTEXT_KNOTS, most_total) / decodes > fit.largest("context") + 1
+    seconds = np.maximum(monotone_surface(seconds, np.where(unmeasured, UNMEASURED_WEIGHT, 1.0)), roofline_s)
+    return _surface(DECODE_KNOTS, np.r_[0.0, CONTEXT_KNOTS], np.c_[seconds[:, 0], seconds])
 
 
 def prefill_rates_s(fit: KernelFit, deployment: Deployment) -> Floats:
@@ -113,20 +114,26 @@ def _rates_s(terms: Floats, seconds: Floats, least_s: Floats, free: int | None =
     return rates_s
 
 
-def chunk_s(rates_s: Floats, read_s: float, tokens: Floats, cached: Floats) -> Floats:
+def chunk_s(rates_s: Floats, read_s: float, tokens: Floats, cached: Floats, window: float = np.inf) -> Floats:
     """One chunk's marginal time: the difference of causal areas, floored by reading the cached KV."""
     _, per_chunk_s, per_token_s, per_pair_s = rates_s
-    scoring_s = np.maximum(per_pair_s * causal_area(tokens, cached), read_s * cached)
+    scoring_s = np.maximum(
+        per_pair_s * causal_area(tokens, cached, window), read_s * np.minimum(cached, window)
+    )
     return per_chunk_s + per_token_s * tokens + scoring_s
 
 
 def prefill_surface(fits: dict[str, KernelFit], deployment: Deployment) -> tuple[Surface, float]:
     """Each chunk's marginal time, and the launch that a step pays once."""
-    layers = deployment.model.layers
+    model = deployment.model
     rates_s = prefill_rates_s(fits["prefill_attention"], deployment)
     read_s = kv_read_s(fits["decode_attention"], deployment)
-    seconds = layers * chunk_s(rates_s, read_s, CHUNK_KNOTS[:, None], CACHED_KNOTS)
-    return _surface(CHUNK_KNOTS, CACHED_KNOTS, seconds), float(layers * rates_s[0])
+    seconds = np.zeros((len(CHUNK_KNOTS), len(CACHED_KNOTS)))
+    for window, layers in model.windows.items():
+        seconds += layers * chunk_s(rates_s, read_s, CHUNK_KNOTS[:, None], CACHED_KNOTS, window or np.inf)
+    # Where a window has flattened the times, rounding must not make one fall.
+    seconds = np.maximum.accumulate(seconds, axis=1)
+    return _surface(CHUNK_KNOTS, CACHED_KNOTS, seconds), float(model.layers * rates_s[0])
 
 
 def _surface(rows: Floats, columns: Floats, seconds: Floats) -> Surface:

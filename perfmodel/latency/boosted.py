@@ -52,7 +52,9 @@ class KernelFit:
         variants = np.array([self.stand_in(str(name)) for name in names])[codes]
         roofline_s = self.family.roofline_s(rows, gpu)
         factor = np.exp(self._log_factor(rows | {self.family.variant: variants}))
-        return np.maximum(roofline_s, (per_row(self.launch_s, variants) + roofline_s) * factor)
+        return np.maximum(
+            self.family.floor_s(rows, gpu), (per_row(self.launch_s, variants) + roofline_s) * factor
+        )
 
     def _log_factor(self, rows: Rows) -> Floats:
         """Blend the trees' values at the measured sizes around each query, so that it meets no cliff."""
@@ -82,10 +84,15 @@ def _features(family: Family, rows: Rows, gpu: Hardware) -> NDArray[np.float32]:
     return np.column_stack(columns).astype(np.float32)
 
 
+def launch_times_s(family: Family, rows: Rows) -> dict[str, float]:
+    variants = rows[family.variant]
+    return {str(name): float(rows["seconds"][variants == name].min()) for name in np.unique(variants)}
+
+
 def fit_kernel(name: str, rows: Rows, measured_on: Hardware) -> KernelFit:
     family = KERNELS[name]
     variants, seconds = rows[family.variant], rows["seconds"]
-    launch_s = {str(variant): float(seconds[variants == variant].min()) for variant in np.unique(variants)}
+    launch_s = launch_times_s(family, rows)
     label = np.log(seconds / (per_row(launch_s, variants) + family.roofline_s(rows, measured_on)))
     data = xgboost.DMatrix(_features(family, rows, measured_on), label=label, nthread=1)
     # Leaves of many rows average noise away, but a small table has no rows to spare.

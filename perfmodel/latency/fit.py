@@ -12,8 +12,10 @@ from perfmodel.errors import InputError, warn
 from perfmodel.latency import notes, schema
 from perfmodel.latency.attention_tables import decode_surface, measured_decodes, prefill_surface
 from perfmodel.latency.boosted import KernelFit, fit_kernel, score_kernel
+from perfmodel.latency.borrowing import borrowed_table
+from perfmodel.latency.kernels import KERNELS
 from perfmodel.latency.schema import TimingTable
-from perfmodel.latency.sources import SHIPPED, shipped_name
+from perfmodel.latency.sources import SHIPPED, lenders
 from perfmodel.latency.step_model import KernelScore, MeasuredRange, StepModel
 from perfmodel.latency.table import StepTable
 from perfmodel.latency.timings import read_timings
@@ -25,10 +27,14 @@ Scored = tuple[KernelFit, KernelScore]
 
 def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> StepModel:
     gpu = deployment.hardware
-    families = [family for family in schema.FAMILIES if family != "all_reduce" or deployment.tp > 1]
+    needed = {
+        "all_reduce": deployment.tp > 1 and gpu.interconnect_latency_us is None,
+        "moe": deployment.model.expert_layers > 0,
+    }
+    families = [family for family in schema.FAMILIES if needed.get(family, True)]
     own = _own_tables(timings, families, gpu)
     scored = {
-        family: _fit_and_score(own[family], gpu) if family in own else shipped_fit(shipped_name(gpu), family)
+        family: _fit_and_score(own[family], gpu) if family in own else shipped_fit(gpu, family)
         for family in families
     }
     fits = {family: fit for family, (fit, _) in scored.items()}
@@ -41,11 +47,20 @@ def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> S
     )
 
 
-@lru_cache(maxsize=16)
-def shipped_fit(hardware: str, family: str) -> Scored:
+def shipped_fit(gpu: Hardware, family: str) -> Scored:
+    names = lenders(gpu)
+    return _shipped_fit(load_hardware(names[0]) if names == [gpu.kind] else gpu, family)
+
+
+@lru_cache(maxsize=64)
+def _shipped_fit(gpu: Hardware, family: str) -> Scored:
     """The trees depend on no deployment, so one process fits them once for all."""
-    table = read_timings([SHIPPED / hardware / f"{family}.parquet"])[family]
-    return _fit_and_score(_modelled_rows(table), load_hardware(hardware))
+    tables = [(shipped_table(name, family), load_hardware(name)) for name in lenders(gpu)]
+    return _fit_and_score(tables[0][0] if len(tables) == 1 else borrowed_table(tables, gpu), gpu)
+
+
+def shipped_table(hardware: str, family: str) -> TimingTable:
+    return _modelled_rows(read_timings([SHIPPED / hardware / f"{family}.parquet"])[family])
 
 
 def _own_tables(timings: Sequence[str | Path], families: list[str], gpu: Hardware) -> dict[str, TimingTable]:
@@ -57,11 +72,11 @@ def _own_tables(timings: Sequence[str | Path], families: list[str], gpu: Hardwar
                 f"--timings: {len(given) - len(table):,} of {len(given):,} {family} rows are left out, since "
                 "the fit takes none with a sliding window or a cached prefix."
             )
-        unknown = sorted(set(np.unique(table.rows["dtype"])) - set(gpu.flops)) if family == "gemm" else []
-        if unknown:
+        unknown = ~np.isfinite(KERNELS[family].roofline_s(table.rows, gpu))
+        if unknown.any():
             raise InputError(
-                f"--timings has {unknown[0]} GEMMs, which {gpu.name} cannot run. "
-                "Give the --hardware that they were measured on."
+                f"--timings has {table.rows['dtype'][unknown][0]} {family} rows, which {gpu.name} "
+                "cannot run. Give the --hardware that they were measured on."
             )
         if len(table) and family in families:
             tables[family] = table

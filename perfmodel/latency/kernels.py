@@ -20,9 +20,10 @@ def per_row(values: dict[str, float], names: np.ndarray) -> Floats:
     return np.select([names == name for name in values], list(values.values()), np.nan)
 
 
-def causal_area(tokens: Floats, cached: Floats | float = 0.0) -> Floats:
+def causal_area(tokens: Floats, cached: Floats | float = 0.0, window: float = np.inf) -> Floats:
     """The query-key pairs that `tokens` new tokens score, after `cached` earlier ones."""
-    return tokens * (cached + (tokens + 1) / 2)
+    within = np.clip(window - cached, 0, tokens)
+    return within * (cached + (within + 1) / 2) + (tokens - within) * np.minimum(window, cached + tokens)
 
 
 def _gemm_limits(rows: Rows, gpu: Hardware) -> Limits:
@@ -53,6 +54,27 @@ def _all_reduce_limits(rows: Rows, gpu: Hardware) -> Limits:
     return np.zeros(len(sent)), sent / gpu.interconnect_bytes_per_s
 
 
+def _moe_limits(rows: Rows, gpu: Hardware, experts_read: Floats) -> Limits:
+    """One GPU's share of three matrices an expert. MXFP4 weights are widened, and multiplied in bf16."""
+    values = 3.0 * rows["hidden"] * rows["inner"] / (rows["tp"] * rows["ep"])
+    flops = 2 * rows["tokens"] * rows["top_k"] * values
+    moved = experts_read * values * per_row(BYTES_PER_VALUE, rows["dtype"])
+    moved += 2.0 * rows["tokens"] * rows["hidden"] * ACTIVATION_BYTES
+    rates = gpu.flops | {"mxfp4": gpu.flops["bf16"]}
+    return flops / per_row(rates, rows["dtype"]), moved / gpu.hbm_bytes_per_s
+
+
+def _experts_reached(rows: Rows) -> Floats:
+    """The experts that get a token, on average, if each token chooses at random."""
+    return rows["experts"] * (1 - (1 - rows["top_k"] / rows["experts"]) ** rows["tokens"])
+
+
+def _moe_features(rows: Rows) -> list[Floats]:
+    tokens, hidden, experts, top_k = (rows[name] * 1.0 for name in ("tokens", "hidden", "experts", "top_k"))
+    here = [rows["inner"] / rows["tp"], experts / rows["ep"], tokens * top_k / rows["ep"]]
+    return [tokens, hidden, top_k, tokens * top_k / experts, rows["ep"], *here]
+
+
 def _gemm_features(rows: Rows) -> list[Floats]:
     m, n, k = (rows[name].astype(np.float64) for name in "mnk")
     padded_m = np.ceil(m / 128) * 128
@@ -76,9 +98,14 @@ class Family:
     """The columns that a held-out group shares."""
     sizes: tuple[str, ...]
     """The columns along which a query may fall between measured values. The first is the main one."""
+    least_limits: Callable[[Rows, Hardware], Limits] | None = None
+    """Where a call's work depends on its data, `limits` are the typical case, and these the best."""
 
     def roofline_s(self, rows: Rows, gpu: Hardware) -> Floats:
         return np.maximum(*self.limits(rows, gpu))
+
+    def floor_s(self, rows: Rows, gpu: Hardware) -> Floats:
+        return np.maximum(*(self.least_limits or self.limits)(rows, gpu))
 
 
 _HEADS = ("heads", "kv_heads", "head_dim")
@@ -100,5 +127,13 @@ KERNELS = {
     ),
     "all_reduce": Family(
         _all_reduce_limits, lambda rows: [rows["bytes"], rows["gpus"]], "backend", ("bytes",), ("bytes",)
+    ),
+    "moe": Family(
+        lambda rows, gpu: _moe_limits(rows, gpu, _experts_reached(rows)),
+        _moe_features,
+        "dtype",
+        ("hidden", "inner", "experts", "top_k"),
+        ("tokens",),
+        lambda rows, gpu: _moe_limits(rows, gpu, rows["top_k"]),
     ),
 }

@@ -6,8 +6,10 @@ import numpy as np
 
 from perfmodel.latency.attention_tables import attention_calls
 from perfmodel.latency.boosted import KernelFit
+from perfmodel.latency.collectives import all_reduce_kernel
 from perfmodel.latency.schema import TimingTable
-from perfmodel.latency.token_tables import all_reduce_kernel
+from perfmodel.latency.sources import lenders
+from perfmodel.latency.token_tables import expert_calls
 from perfmodel.spec import Deployment, Hardware
 
 _HEAD_SIZES = {"heads": "query heads per GPU", "kv_heads": "KV heads per GPU", "head_dim": "values per head"}
@@ -26,20 +28,20 @@ def source_notes(
     """Whose measurements stand for `gpu`. `own` holds the user's tables that were fitted."""
     carried = [family for family in fits if family not in own]
     if carried:
-        lender = fits[carried[0]].measured_on
+        names = lenders(gpu)
         if gave_timings:
-            yield f"Your timings have no {' or '.join(carried)} rows; {lender.name}'s shipped ones are used."
-        if gpu.kind != lender.name or not _same_rates(gpu, lender):
+            yield f"Your timings have no {' or '.join(carried)} rows; the shipped ones are used."
+        if names != [gpu.kind] or not _same_rates(gpu, fits[carried[0]].measured_on):
             yield (
                 f"No timings ship for {gpu.name} with these peak rates: it gets its own "
-                f"roofline with the efficiencies measured on {lender.name}."
+                f"roofline with the efficiencies measured on {', '.join(names)}."
             )
     for device in sorted({table.device for table in own.values()} - {""}):
         if not _words(gpu.kind) <= _words(device):
             yield f"Your timings were measured on {device}, and are taken as those of {gpu.name}."
     for family in own:
         rows = fits[family].rows
-        too_fast = rows["seconds"] < fits[family].family.roofline_s(rows, gpu)
+        too_fast = rows["seconds"] < fits[family].family.floor_s(rows, gpu)
         if too_fast.mean() > _TOO_FAST_SHARE:
             yield (
                 f"{too_fast.sum():,} of your {len(too_fast):,} {family} rows beat the roofline of "
@@ -56,11 +58,36 @@ def shape_notes(fits: dict[str, KernelFit], deployment: Deployment) -> Iterator[
     yield from _gemm_notes(fits["gemm"], deployment)
     for phase in ("prefill", "decode"):
         yield from _attention_notes(phase, fits[f"{phase}_attention"], deployment)
-    if deployment.tp > 1:
+    if "moe" in fits:
+        yield from _expert_notes(fits["moe"], deployment)
+    yield from structure_notes(deployment)
+    if "all_reduce" in fits:
         backend, gpus = all_reduce_kernel(fits["all_reduce"], deployment.tp)
         if gpus != deployment.tp:
             kernel = "NCCL" if backend == "nccl" else "the custom kernel"
             yield f"All-reduce over {deployment.tp} GPUs is unmeasured: estimated from {kernel} on {gpus}."
+
+
+def structure_notes(deployment: Deployment) -> Iterator[str]:
+    """What is assumed of this model and link, whatever the timings."""
+    model, gpu = deployment.model, deployment.hardware
+    if model.window_layers and deployment.growing_layers == model.layers:
+        yield (
+            f"Attention times follow the {model.window:,}-token sliding window, but KV is kept for every "
+            "token, which overstates the memory of longer requests."
+        )
+    if deployment.tp > 1 and gpu.interconnect_latency_us is not None:
+        yield (
+            f"All-reduce is unmeasured: a ring at {gpu.interconnect_gb_per_s:g} GB/s "
+            f"and {gpu.interconnect_latency_us:g} µs a hop is assumed."
+        )
+
+
+def _expert_notes(fit: KernelFit, deployment: Deployment) -> Iterator[str]:
+    yield from _precision_notes("MoE", fit, deployment.weights)
+    wanted = expert_calls(deployment, np.ones(1))
+    if not np.all([fit.rows[name] == wanted[name] for name in wanted if name != "tokens"], axis=0).any():
+        yield "These experts were not timed at this precision, TP and EP; other shapes stand in."
 
 
 def _precision_notes(kernel: str, fit: KernelFit, dtype: str) -> Iterator[str]:
@@ -69,10 +96,10 @@ def _precision_notes(kernel: str, fit: KernelFit, dtype: str) -> Iterator[str]:
 
 
 def _gemm_notes(fit: KernelFit, deployment: Deployment) -> Iterator[str]:
-    for dtype in dict.fromkeys((deployment.weights, "bf16")):
+    for dtype in dict.fromkeys((*(gemm.dtype for gemm in deployment.gemms), "bf16")):
         yield from _precision_notes("GEMM", fit, dtype)
-    model, tp = deployment.model, deployment.tp
-    sizes = np.array([*model.layer_gemms(tp).values(), model.head_gemm(tp)])
+    head = deployment.model.head_gemm(deployment.tp)
+    sizes = np.array([*((gemm.n, gemm.k) for gemm in deployment.gemms), head])
     measured = np.c_[fit.rows["n"], fit.rows["k"]]
     outside = ((sizes > measured.max(axis=0)) | (sizes < measured.min(axis=0))).any(axis=1)
     if outside.any():

@@ -19,6 +19,7 @@ SHAPE_COLUMNS = {
     "prefill_attention": (*_HEADS, "cached", "batch", "tokens"),
     "decode_attention": (*_HEADS, "batch", "context"),
     "all_reduce": ("backend", "gpus", "bytes"),
+    "moe": ("dtype", "hidden", "inner", "experts", "top_k", "tp", "ep", "tokens"),
 }
 FAMILIES = tuple(SHAPE_COLUMNS)
 

@@ -8,7 +8,6 @@ from perfmodel.errors import InputError
 from perfmodel.spec import Deployment, Hardware
 
 SHIPPED = Path(__file__).parent / "data"
-FALLBACK_HARDWARE = "gb200"
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".jsonl", ".jsonl.gz")
 
 
@@ -31,16 +30,17 @@ def _tables_under(folder: Path) -> list[Path]:
     return sorted(path for path in named if path.is_file())
 
 
-def shipped_name(hardware: Hardware) -> str:
-    """The catalog GPU whose shipped timings stand for `hardware`."""
-    names = {folder.name for folder in SHIPPED.iterdir()}
-    return hardware.kind if hardware.kind in names else FALLBACK_HARDWARE
+def lenders(hardware: Hardware) -> list[str]:
+    """The catalog GPUs whose shipped timings stand for `hardware`: its own kind, or else all."""
+    names = sorted(folder.name for folder in SHIPPED.iterdir() if folder.is_dir())
+    return [hardware.kind] if hardware.kind in names else names
 
 
 def timings_digest(deployment: Deployment, timings: Sequence[str | Path] = ()) -> str:
     """A hash of the shipped and the user's timing files for `deployment`: contents, not names or dates."""
     digest = hashlib.sha256()
-    for path in [*timing_files([SHIPPED / shipped_name(deployment.hardware)]), *timing_files(timings)]:
+    shipped = timing_files([SHIPPED / name for name in lenders(deployment.hardware)])
+    for path in [*shipped, *timing_files(timings)]:
         try:
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())

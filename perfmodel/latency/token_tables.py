@@ -3,9 +3,10 @@
 import numpy as np
 
 from perfmodel.latency.boosted import KernelFit
+from perfmodel.latency.collectives import all_reduce_s
 from perfmodel.latency.kernels import ACTIVATION_BYTES
 from perfmodel.latency.monotone import monotone_curve
-from perfmodel.latency.schema import query
+from perfmodel.latency.schema import Rows, query
 from perfmodel.latency.table import Curve, Floats
 from perfmodel.spec import Deployment
 
@@ -15,6 +16,8 @@ SMALL_KERNEL_BANDWIDTH_SHARE = 0.8
 # Sampling widens each bf16 logit to fp32, then reads it again.
 SAMPLING_BYTES_PER_LOGIT = 2 + 4 + 4
 SAMPLING_KERNELS = 4
+# A token's fp32 variance of its queries, and of its keys.
+_VARIANCE_BYTES = 8
 
 # A GEMM pays for whole tiles, so one token past a multiple of the tile is a real jump.
 _TILE_EDGES = np.array([128, 256, 512, 768, 1024])
@@ -33,57 +36,61 @@ def _norm_s(tokens: Floats, deployment: Deployment) -> Floats:
     return small_kernel_s(tokens * 4 * deployment.model.hidden * ACTIVATION_BYTES, deployment)
 
 
-def layer_small_kernels_s(tokens: Floats, deployment: Deployment) -> Floats:
-    """One layer's two norms, RoPE and activation."""
+def small_kernels_s(tokens: Floats, deployment: Deployment) -> Floats:
+    """All layers' two norms, RoPE, norms of queries and keys, and activations outside the experts."""
     model, tp = deployment.model, deployment.tp
-    gemms = model.layer_gemms(tp)
-    rope = 2 * (model.heads // tp + model.kv_heads_per_gpu(tp)) * model.head_dim
-    activation = gemms["up"][0] + gemms["down"][1]
-    moved_bytes = tokens * (rope + activation) * ACTIVATION_BYTES
-    return 2 * _norm_s(tokens, deployment) + small_kernel_s(moved_bytes, deployment, kernels=2)
+    rotated = 2 * (model.heads // tp + model.kv_heads_per_gpu(tp)) * model.head_dim
+    passes = 1 if model.qk_norm == "none" else 2
+    layer_s = 2 * _norm_s(tokens, deployment)
+    layer_s += small_kernel_s(passes * tokens * rotated * ACTIVATION_BYTES, deployment, 2 * passes - 1)
+    seconds = model.layers * layer_s
+    for up in (gemm for gemm in deployment.gemms if gemm.name == "up"):
+        moved = up.n * (1.5 if model.gated_mlp else 2)
+        seconds += up.layers * small_kernel_s(tokens * moved * ACTIVATION_BYTES, deployment)
+    return seconds
 
 
-def all_reduce_kernel(fit: KernelFit, tp: int) -> tuple[str, int]:
-    """The backend that serves `tp` GPUs, and the measured GPU count that stands for `tp`."""
-    backends = fit.rows["backend"]
-    custom_reaches = (fit.rows["gpus"][backends == "custom"] >= tp).any()
-    backend = fit.stand_in("custom" if custom_reaches else "nccl")
-    counts = np.unique(fit.rows["gpus"][backends == backend])
-    return backend, int(next((count for count in counts if count >= tp), counts[-1]))
+def expert_calls(deployment: Deployment, tokens: Floats) -> Rows:
+    model = deployment.model
+    return query(
+        dtype=deployment.weights,
+        hidden=model.hidden,
+        inner=model.expert_intermediate,
+        experts=model.experts,
+        top_k=model.experts_per_token,
+        tp=deployment.tp // deployment.ep,
+        ep=deployment.ep,
+        tokens=tokens,
+    )
 
 
-def all_reduce_s(fit: KernelFit, message_bytes: Floats, deployment: Deployment) -> Floats:
-    tp, gpu = deployment.tp, deployment.hardware
-    backend, gpus = all_reduce_kernel(fit, tp)
-    seconds = fit.seconds(query(backend=backend, gpus=max(tp, gpus), bytes=message_bytes), gpu)
-    return seconds + max(0, tp - gpus) * _ring_hop_s(fit, backend)
-
-
-def _ring_hop_s(fit: KernelFit, backend: str) -> float:
-    """What one more GPU adds to the smallest message, between the two largest measured rings."""
-    mine = fit.rows["backend"] == backend
-    counts = np.unique(fit.rows["gpus"][mine])[-2:]
-    if len(counts) < 2:
-        return 0.0
-    fastest_s = [fit.rows["seconds"][mine & (fit.rows["gpus"] == count)].min() for count in counts]
-    return max(0.0, float((fastest_s[1] - fastest_s[0]) / (counts[1] - counts[0])))
+def _all_reduces_s(fit: KernelFit | None, tokens: Floats, deployment: Deployment) -> Floats:
+    """Two a layer, dense or MoE: every GPU holds all tokens, so experts need no all-to-all."""
+    model = deployment.model
+    seconds = (2 * model.layers + 1) * all_reduce_s(fit, tokens * model.hidden * ACTIVATION_BYTES, deployment)
+    if model.qk_norm == "layer":
+        seconds += model.layers * all_reduce_s(fit, tokens * _VARIANCE_BYTES, deployment)
+    return seconds
 
 
 def token_curve(fits: dict[str, KernelFit], deployment: Deployment) -> Curve:
-    """Every layer's GEMMs, small kernels and two all-reduces, with the embedding and the last norm."""
+    """Every layer's GEMMs, experts, small kernels and all-reduces, with the embedding and the last norm."""
     model, gpu, tokens = deployment.model, deployment.hardware, TOKEN_KNOTS
-    layer_s, roofline_s = layer_small_kernels_s(tokens, deployment), np.zeros(len(tokens))
-    for n, k in model.layer_gemms(deployment.tp).values():
-        calls = query(dtype=deployment.weights, m=tokens, n=n, k=k)
-        layer_s += fits["gemm"].seconds(calls, gpu)
-        roofline_s += fits["gemm"].family.roofline_s(calls, gpu)
-    hidden_bytes = tokens * model.hidden * ACTIVATION_BYTES
-    seconds = (
-        model.layers * layer_s + small_kernel_s(2 * hidden_bytes, deployment) + _norm_s(tokens, deployment)
-    )
+    kernels = [
+        (gemm.layers, fits["gemm"], query(dtype=gemm.dtype, m=tokens, n=gemm.n, k=gemm.k))
+        for gemm in deployment.gemms
+    ]
+    if model.expert_layers:
+        kernels.append((model.expert_layers, fits["moe"], expert_calls(deployment, tokens)))
+    seconds = small_kernels_s(tokens, deployment) + _norm_s(tokens, deployment)
+    seconds += small_kernel_s(2 * tokens * model.hidden * ACTIVATION_BYTES, deployment)
+    floor_s = np.zeros(len(tokens))
+    for layers, fit, calls in kernels:
+        seconds += layers * fit.seconds(calls, gpu)
+        floor_s += layers * fit.family.floor_s(calls, gpu)
     if deployment.tp > 1:
-        seconds += (2 * model.layers + 1) * all_reduce_s(fits["all_reduce"], hidden_bytes, deployment)
-    return _curve(tokens, seconds, model.layers * roofline_s)
+        seconds += _all_reduces_s(fits.get("all_reduce"), tokens, deployment)
+    return _curve(tokens, seconds, floor_s)
 
 
 def sequence_curve(fits: dict[str, KernelFit], deployment: Deployment) -> Curve:
@@ -96,7 +103,7 @@ def sequence_curve(fits: dict[str, KernelFit], deployment: Deployment) -> Curve:
     seconds += small_kernel_s(logits * SAMPLING_BYTES_PER_LOGIT, deployment, SAMPLING_KERNELS)
     if deployment.tp > 1:
         # An all-gather is the second half of an all-reduce.
-        seconds += all_reduce_s(fits["all_reduce"], logits * ACTIVATION_BYTES / 2, deployment)
+        seconds += all_reduce_s(fits.get("all_reduce"), logits * ACTIVATION_BYTES / 2, deployment)
     return _curve(sequences, seconds, fits["gemm"].family.roofline_s(calls, gpu))
 
 
