@@ -25,11 +25,20 @@ def read_table(path: str | Path, known: Collection[str], textual: Collection[str
     `known` names the columns that the caller may ask for; they tell the header from a title above
     it. `textual` names those of them that hold labels or lists, which must never pass for numbers.
     """
-    source, data = str(path), _read_bytes(path)
+    return parse_table(str(path), read_content(path), known, textual)
+
+
+def read_content(path: str | Path) -> bytes:
+    """The file, uncompressed: Parquet as it is, and text as UTF-8."""
+    data = _read_bytes(path)
+    return data if data.startswith(b"PAR1") else _as_utf8(str(path), data)
+
+
+def parse_table(source: str, data: bytes, known: Collection[str], textual: Collection[str] = ()) -> Table:
+    """`read_table`, for a caller that has already looked at the result of `read_content`."""
     if data.startswith(b"PAR1"):
         table = _read_parquet(source, data)
     else:
-        data = _as_utf8(source, data)
         if not data or data.isspace():
             raise InputError(f"{source} is empty. Give a file with a header and at least one row.")
         read = read_json_lines if _JSON.match(data) else read_delimited

@@ -59,10 +59,10 @@ class Table:
         if not valid.all():
             raise self._bad_cell(name, int(valid.argmin()), expected)
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """A column of numbers. An empty cell is NaN."""
+    def numbers(self, name: str, whole: bool = False) -> NDArray[np.float64]:
+        """A column of numbers. An empty cell is NaN. With `whole`, 1,024 is not taken for a fraction."""
         with self._cells(name) as column:
-            return cells.numbers(column, self.delimiter, whole=False)
+            return cells.numbers(column, self.delimiter, whole)
 
     def counts(self, name: str, most: int) -> NDArray[np.int64]:
         """A column of whole numbers from 0 to `most`."""

@@ -18,6 +18,10 @@ MAX_TIER = 255
 
 def read_trace(path: Path, hash_block: int | None) -> Trace:
     table = read_table(path, formats.KNOWN_COLUMNS, formats.TEXT_COLUMNS)
+    return trace_from_table(table, path.name, hash_block)
+
+
+def trace_from_table(table: Table, name: str, hash_block: int | None) -> Trace:
     _check_version(table)
     form = formats.detect_format(table)
     _warn_of_misspelt_columns(table)
@@ -35,7 +39,7 @@ def read_trace(path: Path, hash_block: int | None) -> Trace:
         present, class_index = np.unique(class_index[rows], return_inverse=True)
         class_names = tuple(class_names[index] for index in present)
     return Trace(
-        name=path.name,
+        name=name,
         # A float near 1.8e9 s carries no more than microseconds, and a shift must change nothing.
         arrival_s=arrival_s.round(6),
         input_tokens=_writable(input_tokens[take]),

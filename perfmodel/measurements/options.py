@@ -1,0 +1,53 @@
+"""The server's options as files record them, turned into the keys and names of a scenario."""
+
+import re
+from functools import cache
+from typing import Any
+
+from perfmodel.spec import hardware_names, model_names
+
+TEXTS = {
+    "model": ("model", "model_id"),
+    "hardware": ("hardware",),
+    "weights": ("weights", "quantization"),
+    "kv_dtype": ("kv_dtype", "kv_cache_dtype"),
+}
+COUNTS = {
+    "tp": ("tp", "tensor_parallel_size"),
+    "ep": ("ep",),
+    "chunk": ("chunk", "max_num_batched_tokens"),
+    "max_batch": ("max_batch", "max_num_seqs"),
+    "kv_tokens": ("kv_tokens",),
+    "replicas": ("replicas",),
+}
+SHARES = {"gpu_memory_utilization": ("gpu_memory_utilization",)}
+
+# Tuning leaves a model's shape as it is. Any other suffix, such as AWQ, may not.
+_CHECKPOINT = re.compile(
+    r"(meta-)?(?P<name>.+?)(-(instruct|chat))?(-hf)?(-(?P<weights>bf16|fp8|nvfp4|mxfp4|fp4)(-dynamic)?)?"
+)
+_model_names, _hardware_names = cache(model_names), cache(hardware_names)
+
+
+def recorded_options(found: dict[str, Any]) -> dict[str, Any]:
+    """The options that are not None, with the catalog's names for those things that plainly have one."""
+    recorded = {key: value for key, value in found.items() if value is not None}
+    if recorded.get("hardware", "").lower() in _hardware_names():
+        recorded["hardware"] = recorded["hardware"].lower()
+    if "model" in recorded:
+        recorded["model"], weights = catalog_model(recorded["model"])
+        if weights:
+            recorded.setdefault("weights", weights)
+    return recorded
+
+
+def catalog_model(model_id: str) -> tuple[str, str | None]:
+    """The catalog's name for a checkpoint and the precision in its name; or the id as it is, and None."""
+    owner, _, repository = model_id.lower().rstrip("/").rpartition("/")
+    match = _CHECKPOINT.fullmatch(repository)
+    if not match or match["name"] not in _model_names():
+        return model_id, None
+    if match["weights"] == "fp4":
+        # Only the publisher tells which of the two 4-bit formats this is.
+        return (match["name"], "nvfp4") if owner.endswith("nvidia") else (model_id, None)
+    return match["name"], match["weights"]
