@@ -1,10 +1,12 @@
 """Tells a file of measurements by its content, and hands it to the reader of its format."""
 
+import os
 import re
 from pathlib import Path
 
 from perfmodel.errors import InputError, warn
 from perfmodel.measurements.records import Measurements
+from perfmodel.workload.trace import MAX_TOKENS
 
 _JSON = re.compile(rb"\s*(\{|\[\s*\{)")
 
@@ -15,9 +17,9 @@ def read_measurements(path: str | Path, hash_block: int | None = None) -> Measur
     from perfmodel.measurements import aiperf, measured_trace, summary, vllm_bench
     from perfmodel.tabular.reading import parse_table, read_content
 
-    if hash_block is not None and hash_block < 1:
-        raise InputError(f"--hash-block must be at least 1 token, not {hash_block}.")
-    source, data = str(path), read_content(path)
+    if hash_block is not None and not 1 <= hash_block <= MAX_TOKENS:
+        raise InputError(f"--hash-block must be from 1 to {MAX_TOKENS:,} tokens, not {hash_block}.")
+    source, data = str(path), read_content(os.path.expanduser(path))
     if _has_key(data, "request_start_ns"):
         found = Measurements(source, "AIPerf", (aiperf.read_run(source, data),))
     elif _has_key(data, "total_input_tokens|input_lens|tokenizer_id") and not _has_key(data, "input_tokens"):

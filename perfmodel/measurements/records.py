@@ -22,7 +22,7 @@ class Load:
     clients: int | None
     """The clients of a closed loop, or a cap on concurrency."""
     request_rate: float | None
-    """Requests a second; None where it is infinite or not recorded."""
+    """Requests a second, failed ones not counted; None where it is infinite or not recorded."""
     burstiness: float = 1.0
     """The shape of the gamma distribution of gaps between arrivals, as in `vllm bench serve`."""
     requests: int | None = None

@@ -95,20 +95,16 @@ def _loads(table: Table) -> list[Load]:
             raise table.error(
                 row, "it has no load. Give concurrency, or request_rate (with requests, if the rate is inf)."
             )
-        # A length with a fraction can only be a mean.
-        nominal = inputs.is_integer() and outputs.is_integer()
         loads.append(
-            Load(
-                inputs, outputs, nominal, clients, finite_rate(rate), finite_burstiness(burstiness), requests
-            )
+            Load(inputs, outputs, True, clients, finite_rate(rate), finite_burstiness(burstiness), requests)
         )
     return loads
 
 
 def _lengths(table: Table, column: str) -> Floats:
-    tokens = table.numbers(column, whole=True)
-    table.require(column, (tokens >= 1) & (tokens <= MAX_TOKENS), f"a length from 1 to {MAX_TOKENS:,}")
-    return tokens
+    tokens = table.counts(column, MAX_TOKENS)
+    table.require(column, tokens > 0, "at least 1")
+    return tokens.astype(np.float64)
 
 
 def _recorded(table: Table) -> list[dict[str, Any]]:

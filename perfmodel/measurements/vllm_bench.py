@@ -36,11 +36,13 @@ def _plain(place: str, result: Result) -> MeasuredRun:
         count(place, key, result.get(key), completed, completed * MAX_TOKENS) / completed
         for key in ("total_input_tokens", "total_output_tokens")
     )
-    load = Load(input_tokens, output_tokens, False, *_pace(place, result, timed=False), requests=completed)
+    pace = _pace(place, result, timed=False, served_share=min(completed / sent, 1))
+    load = Load(input_tokens, output_tokens, False, *pace, requests=completed)
     ttft_s = _mean_s(place, result, "mean_ttft_ms")
     tpot_s = _mean_s(place, result, "mean_tpot_ms") if output_tokens > 1 else np.array([np.nan])
     note = "The file has only mean lengths. With --save-detailed, vllm bench serve records each request's."
-    return MeasuredRun(place, _recorded(place, result), _version(result), load, ttft_s, tpot_s, notes=(note,))
+    notes = (note, *_rate_notes(load.request_rate, completed < sent))
+    return MeasuredRun(place, _recorded(place, result), _version(result), load, ttft_s, tpot_s, notes=notes)
 
 
 def _detailed(source: str, place: str, result: Result) -> MeasuredRun:
@@ -59,14 +61,15 @@ def _detailed(source: str, place: str, result: Result) -> MeasuredRun:
     ttft_s = plausible(_times_s(place, result, "ttfts")[trace.rows], place, "TTFT", trace.rows, "request")
     # A chunk may hold several tokens, so the mean of the gaps would overstate TPOT.
     tpot_s = time_per_output_token_s(_decode_s(place, result)[trace.rows], trace.output_tokens)
+    work = Requests(trace, timed, *_pace(place, result, timed, served_share=len(rows) / len(inputs)))
     return MeasuredRun(
         place,
         _recorded(place, result),
         _version(result),
-        Requests(trace, timed, *_pace(place, result, timed)),
+        work,
         ttft_s,
         plausible(tpot_s, place, "TPOT", trace.rows, "request"),
-        notes=_notes(result, len(rows), timed),
+        notes=_notes(result, len(rows), timed) + _rate_notes(work.request_rate, len(rows) < len(inputs)),
     )
 
 
@@ -81,12 +84,22 @@ def _notes(result: Result, served: int, timed: bool) -> tuple[str, ...]:
     return tuple(notes)
 
 
+def _rate_notes(request_rate: float | None, some_failed: bool) -> tuple[str, ...]:
+    if request_rate is None or not some_failed:
+        return ()
+    return (
+        f"Without the failed requests, which are taken to cost nothing, the rate is {request_rate:.3g}/s.",
+    )
+
+
 def _all_failed(place: str) -> InputError:
     return InputError(f"{place}: every request failed. Check the server, and run the benchmark again.")
 
 
-def _pace(place: str, result: Result, timed: bool) -> tuple[int | None, float | None, float]:
-    """The cap on concurrency, the request rate and the burstiness."""
+def _pace(
+    place: str, result: Result, timed: bool, served_share: float
+) -> tuple[int | None, float | None, float]:
+    """The cap on concurrency, the rate of the requests that were served, and the burstiness."""
     clients = _optional_count(place, result, "max_concurrency")
     if result.get("ramp_up_strategy"):
         if not timed:
@@ -96,7 +109,7 @@ def _pace(place: str, result: Result, timed: bool) -> tuple[int | None, float | 
             )
         return clients, None, 1.0
     rate, burstiness = (_optional_amount(place, result, key) for key in ("request_rate", "burstiness"))
-    return clients, finite_rate(rate), finite_burstiness(burstiness)
+    return clients, finite_rate(rate and rate * served_share), finite_burstiness(burstiness)
 
 
 def _recorded(place: str, result: Result) -> dict[str, Any]:
