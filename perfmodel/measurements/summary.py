@@ -18,6 +18,7 @@ from perfmodel.workload.trace import MAX_TOKENS
 _LENGTHS = ("input_tokens", "output_tokens")
 _CLIENTS = ("concurrency", "max_concurrency")
 _REQUESTS = ("requests", "num_prompts")
+_TOTALS = ("total", "totals", "grandtotal", "sum", "average", "mean")
 _TIMES = {
     "TTFT": ("ttft", "mean_ttft"),
     "TPOT": ("tpot", "mean_tpot"),
@@ -36,6 +37,7 @@ KNOWN_COLUMNS = (
 
 def read_runs(table: Table) -> tuple[MeasuredRun, ...]:
     _check_columns(table)
+    _refuse_totals(table)
     loads, recorded = _loads(table), _recorded(table)
     versions = columns.optional_texts(table, ["engine_version"])
     rows = np.arange(len(table))
@@ -76,6 +78,14 @@ def _check_columns(table: Table) -> None:
             unused.append(repr(name) + (f" (did you mean {known[nearest[0]]!r}?)" if nearest else ""))
     if unused:
         warn(f"{table.source}: these columns are not used: {', '.join(unused)[:500]}.")
+
+
+def _refuse_totals(table: Table) -> None:
+    """A spreadsheet's row of totals has a number in every column, and would pass for a run."""
+    if table.delimiter and (first := table.names[0]):
+        index, labels = table.labels(first)
+        is_total = np.array([column_key(label) in _TOTALS for label in labels])
+        table.require(first, ~is_total[index], "part of a run, not of a row of totals")
 
 
 def _loads(table: Table) -> list[Load]:

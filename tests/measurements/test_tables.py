@@ -76,6 +76,7 @@ def test_a_misspelt_column_is_named(read):
         (f"{LOAD}\n9,9,1\n9,9,1.5", "row 2.*concurrency is '1.5'"),
         (f"{LOAD}\n9,0,1", "row 1.*output_tokens is '0'"),
         (f"{LOAD},request_rate\n9,9,1,-2", "request_rate is '-2'"),
+        (f"model,{LOAD}\nqwen3-32b,9,9,1\nTotal,9,9,1", "row 2.*row of totals"),
         (f"{LOAD},ttft\n9,9,1,5", "no unit"),
         (f"{LOAD},ttft_s,ttft_ms\n9,9,1,1,5", "both ttft_ms and ttft_s"),
         ("arrival_s,input_tokens,output_tokens\n0,9,9", "without measurements"),
