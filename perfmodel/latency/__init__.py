@@ -14,9 +14,15 @@ __all__ = ["KernelScore", "StepModel", "StepTable", "fit_step_model", "timings_d
 def fit_step_model(deployment: Deployment, timings: Sequence[str | Path] = ()) -> StepModel:
     """Fit the step times of `deployment`'s model, hardware, TP and precisions.
 
-    Each kernel family in the files or folders of `timings` replaces the shipped one.
+    Each kernel family in the files or folders of `timings` replaces the shipped one. Per-layer tables
+    replace them all.
     """
     # Loading a stored model must not pay for xgboost and pyarrow.
     from perfmodel.latency.fit import build_step_model
+    from perfmodel.latency.layer_files import has_layer_timings
 
+    if has_layer_timings(timings):
+        from perfmodel.latency.layer_model import build_layer_model
+
+        return build_layer_model(deployment, timings)
     return build_step_model(deployment, timings)
