@@ -99,10 +99,9 @@ def _record(place: str, item: dict[str, Any]) -> _Record:
     metrics = _section(place, item, "metrics")
     inputs, outputs = (_tokens(place, metrics, f"{side}_sequence_length") for side in ("input", "output"))
     ttft_s, e2e_s = (_seconds(place, metrics, key) for key in ("time_to_first_token", "request_latency"))
+    is_later_turn = number(place, "turn_index", metadata.get("turn_index")) > 0
     left_out = "" if inputs and outputs else _EMPTY
-    return _Record(
-        left_out, start_ns, end_ns, inputs, outputs, ttft_s, e2e_s, bool(metadata.get("turn_index"))
-    )
+    return _Record(left_out, start_ns, end_ns, inputs, outputs, ttft_s, e2e_s, is_later_turn)
 
 
 def _section(place: str, parent: dict[str, Any], key: str, holding: str = "") -> dict[str, Any]:
