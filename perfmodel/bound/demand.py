@@ -60,7 +60,10 @@ class Demand:
 def trace_demand(
     trace: Trace, deployment: Deployment, table: StepTable, ttft_limit_s: Floats, tpot_limit_s: Floats
 ) -> Demand:
-    ttft_limit_s = _limits("TTFT", ttft_limit_s, len(trace))
+    # The replica has what the host's delay leaves. No prefill takes no time, so 0 rules a request out.
+    ttft_limit_s = np.maximum(
+        _limits("TTFT", ttft_limit_s, len(trace)) - table.delay_s(trace.input_tokens), 0
+    )
     tpot_limit_s = _limits("TPOT", tpot_limit_s, len(trace))
     decodes = (trace.output_tokens - 1).astype(np.float64)
     decode_limit_s = np.where(decodes > 0, tpot_limit_s, 0.0) * decodes

@@ -52,6 +52,8 @@ def collect(
     deployment: Deployment, table: StepTable, sources: tuple[tuple[str, int, int], ...], seed: int
 ) -> dict[str, Executions]:
     """Each regime's executions over all the sources."""
+    # L_r is time on the replica. A policy takes the host's delay from the TTFT limit instead.
+    table = replace(table, request_delay_s=0.0, input_token_delay_s=0.0)
     cached = deployment.model_copy(update={"max_model_len": None, "prefix_caching": True})
     uncached = cached.model_copy(update={"prefix_caching": False})
     runs: dict[str, list[Executions]] = {"zero": [], "recompute": [], "actual": [], "max": []}

@@ -16,6 +16,12 @@ def blocks_for(sim: Cluster, tokens: int) -> int:
 
 
 @jit
+def demand(sim: Cluster, tokens: int) -> int:
+    """The blocks of a running request with this much context, those of its sliding windows included."""
+    return blocks_for(sim, tokens) + sim.limits.window_blocks
+
+
+@jit
 def free_blocks(sim: Cluster, replica: int) -> int:
     return sim.limits.kv_blocks - sim.shelves[replica, HBM].held
 
@@ -68,7 +74,7 @@ def _cached_from(sim: Cluster, r: int, replica: int, position: int) -> int:
 
 @jit
 def can_hold(sim: Cluster, r: int, replica: int, tokens: int) -> bool:
-    needed = blocks_for(sim, tokens) + sim.limits.window_blocks
+    needed = demand(sim, tokens)
     if needed <= free_blocks(sim, replica):
         return True
     for at in range(sim.path_start[r], sim.path_start[r + 1]):
@@ -83,7 +89,7 @@ def can_hold(sim: Cluster, r: int, replica: int, tokens: int) -> bool:
 @jit
 def hold(sim: Cluster, r: int, replica: int, tokens: int) -> None:
     """Take the blocks for a context of `tokens`, with whatever the cache has of it."""
-    taken = blocks_for(sim, tokens) + sim.limits.window_blocks - own_node(sim, r).start
+    taken = demand(sim, tokens) - own_node(sim, r).start
     for at in range(sim.path_start[r], sim.path_start[r + 1]):
         node = sim.nodes[sim.paths[at]]
         if _use(sim, node, replica):
@@ -148,7 +154,7 @@ def fill(sim: Cluster, r: int, settled: bool) -> None:
 def release(sim: Cluster, r: int, replica: int, held_tokens: int) -> None:
     """Give back a request's blocks, tail first. Those that it computed in full stay cached."""
     own = own_node(sim, r)
-    freed = blocks_for(sim, held_tokens) + sim.limits.window_blocks - own.start
+    freed = demand(sim, held_tokens) - own.start
     if sim.limits.prefix_caching:
         c = find_copy(sim, own, replica)
         sim.kept[c, HBM] = max(0, sim.requests[r].computed // sim.limits.block_size - own.start)

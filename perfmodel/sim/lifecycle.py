@@ -178,8 +178,18 @@ def end(sim: Cluster, r: int, stage: int) -> None:
     clock.ended += 1
     if sim.requests[r].replica != NONE:
         sim.present[sim.requests[r].replica, sim.requests[r].tier] -= 1
-    if clock.released < len(sim.requests):
-        # Requests arrive in their order, so a client may pause for the one before it.
-        seen_s = clock.now_s + sim.requests[r].delay_s
-        sim.requests[clock.released].arrival_s = max(seen_s, sim.requests[clock.released - 1].arrival_s)
-        clock.released += 1
+    if clock.is_closed_loop:
+        _send_next(sim, clock.now_s + sim.requests[r].delay_s)
+
+
+@jit
+def _send_next(sim: Cluster, send_s: float) -> None:
+    """Delays differ, so a client may overtake others. Whoever sends first takes the trace's next request."""
+    clock, r = sim.clock, sim.clock.released
+    while r > clock.sent and sim.requests[r - 1].arrival_s > send_s:
+        if r < len(sim.requests):
+            sim.requests[r].arrival_s = sim.requests[r - 1].arrival_s
+        r -= 1
+    if r < len(sim.requests):
+        sim.requests[r].arrival_s = send_s
+    clock.released = min(clock.released + 1, len(sim.requests))

@@ -57,7 +57,7 @@ def rebalance(engine: Engine) -> None:
         fluid.rouse(engine, target, False)
     else:
         sim.replicas[source].leaving, sim.replicas[source].destination = r, target
-        links.send(engine, r, kv.blocks_for(sim, context_of(sim, r)))
+        links.send(engine, r, kv.demand(sim, context_of(sim, r)))
 
 
 @jit

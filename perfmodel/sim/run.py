@@ -41,6 +41,8 @@ class Outcome:
     restore_s: Floats
     lost_s: Floats
     """The part of TTFT, outside queue and restore, that went to preemptions."""
+    host_s: Floats
+    """The part of TTFT, and of end-to-end time, that the host adds outside the replica's steps."""
     ttft_s: Floats
     e2e_s: Floats
     hit_tokens: Counts
@@ -92,6 +94,7 @@ def simulate(
     requests["ttft_limit_s"] -= requests["delay_s"]
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
+        cluster.clock.is_closed_loop = True
         requests["arrival_s"] = 0.0
     laid_out = time.perf_counter()
     run = _bind(cluster, hidden, policy)
@@ -170,6 +173,7 @@ def _outcome(requests: NDArray[Any], hidden: Hidden, block_size: int, engine_s: 
         queue_s=spent("queue_s"),
         restore_s=spent("restore_s"),
         lost_s=spent("lost_s"),
+        host_s=spent("delay_s"),
         ttft_s=since_arrival("first_token_s"),
         e2e_s=since_arrival("finished_s"),
         hit_tokens=hit_tokens,

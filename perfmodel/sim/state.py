@@ -28,7 +28,7 @@ class Request(Record):
     delay_s: float
     """Host time by which its client sees every token later than the replica makes it."""
     ttft_limit_s: float
-    """What `delay_s` leaves of its limit."""
+    """What `delay_s` leaves of its limit, which may be less than nothing."""
     tpot_limit_s: float
     queue_s: float
     """Its wait for its first chunk, less `restore_s`. A restored request may wait for it in its seat."""
@@ -205,6 +205,7 @@ class Clock(Record):
     """The number of the next rebalance, or 0 while none is due."""
     turned: int
     """The highest timer that has been due at this instant, or 0."""
+    is_closed_loop: bool
 
 
 class Limits(NamedTuple):

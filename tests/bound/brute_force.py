@@ -44,7 +44,7 @@ def servable_sets(case, prompts, members):
         held, before = 0, []
         for r in entries:
             borrowed = max((shared(r, o, min(cached[r], cached[o])) for o in before), default=0)
-            held += cached[r] + yielded[r] - borrowed
+            held += cached[r] + yielded[r] - borrowed + deployment.window_blocks * block
             before.append(r)
         return held <= deployment.kv_capacity_tokens
 
@@ -72,7 +72,7 @@ def servable_sets(case, prompts, members):
         return found
 
     nothing = (0,) * len(trace)
-    return search(0.0, nothing, nothing, tuple(arrival + ttft_limit_s))
+    return search(0.0, nothing, nothing, tuple(arrival + ttft_limit_s - table.delay_s(inputs)))
 
 
 def servable_by_replicas(case, prompts):

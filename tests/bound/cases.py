@@ -25,6 +25,12 @@ def deployment(**limits):
     return Deployment(model=MODEL, hardware=HARDWARE, **{"kv_tokens": 10**7, "block_size": 1, **limits})
 
 
+def with_windows(limits, blocks):
+    """Half of the layers slide, over a window that takes this many blocks."""
+    layers = {"window_layers": limits.model.layers // 2, "window": blocks * limits.block_size}
+    return limits.model_copy(update={"model": limits.model.model_copy(update=layers)}) if blocks else limits
+
+
 def linear_table(step_s=0.0, token_s=0.0, context_s=0.0, pair_s=0.0):
     """`pair_s` is per pair of a chunk's token and a token cached before the chunk."""
     unit = np.array([0.0, 1.0])

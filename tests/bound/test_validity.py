@@ -1,5 +1,6 @@
 """No schedule beats the bound."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,9 +11,11 @@ from perfmodel.bound.certificate import certify
 from perfmodel.bound.coarsen import even_load
 from perfmodel.bound.demand import trace_demand
 from tests.bound.brute_force import servable_by_replicas
-from tests.bound.cases import deployment, linear_table, make_case, make_trace, ragged_table
+from tests.bound.cases import deployment, linear_table, make_case, make_trace, ragged_table, with_windows
 
-SEEDS = range(60)
+SEEDS = range(80)
+PLAIN_SEEDS = 60
+"""The rest have host delays, a cost for mixed steps and sliding windows."""
 
 
 @cache
@@ -31,6 +34,13 @@ def tiny(seed):
         prefix_caching=seed % 5 > 0,
     )
     case = make_case(trace, limits, table, *np.ceil(step_s * rng.uniform(0.5, [[3], [1.5]], (2, 3))))
+    if seed >= PLAIN_SEEDS:
+        mixed = ragged_table(rng, range(5), range(21)).decode
+        case = case._replace(
+            table=replace(table, mixed=mixed, request_delay_s=1, input_token_delay_s=0.5),
+            deployment=with_windows(limits, seed % 2),
+            ttft_limit_s=case.ttft_limit_s + rng.integers(4, size=3),
+        )
     return case, servable_by_replicas(case, prompts)
 
 
@@ -93,6 +103,15 @@ def test_shared_prefixes_by_hand(arrival_s, prompts, ttft_limit_s, served):
     case = one_token_a_second(arrival_s, prompts, ttft_limit_s)
     best = max(map(len, servable_by_replicas(case, prompts)[1]))
     assert best <= solve_bound(*case, 1).share * len(prompts) <= served
+
+
+def test_the_hosts_delay_comes_out_of_the_ttft_limit():
+    case = one_token_a_second([0] * 4, ["aaaa", "bbbb", "cccc", "dddd"], [7, 6.9, 2, np.inf])
+    delayed = case._replace(table=replace(case.table, request_delay_s=1, input_token_delay_s=0.5))
+    assert trace_demand(*delayed).feasible.tolist() == [0, 3]
+    # Eight of the 11 seconds are the replica's: time for two prompts.
+    crowded = delayed._replace(ttft_limit_s=np.full(4, 11.0))
+    assert 0.5 <= solve_bound(*crowded, 1).share < 0.51
 
 
 def test_a_later_arrival_may_supply_a_prefix_only_before_the_deadline():

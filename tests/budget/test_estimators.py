@@ -53,7 +53,7 @@ def test_estimates_carry_over_to_real_traces(shared_data, default_server, name, 
     fitted = default_server.latency_model.estimators
     run = simulate(trace, deployment, table, load_policy("fcfs"), replicas, record_sightings=True)
     found = estimates(deployment, table, fitted, trace.input_tokens, run.sightings)
-    truth_s = run.ttft_s - run.queue_s
+    truth_s = run.ttft_s - run.queue_s - run.host_s
     assert np.mean(np.abs(found["actual_s"] / truth_s - 1)) <= 0.12
     assert np.corrcoef(found["actual_s"], truth_s)[0, 1] >= 0.98
     unguarded_s = (found["actual_s"] + np.maximum(found["actual_s"], found["max_s"])) / 2

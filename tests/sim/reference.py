@@ -19,7 +19,8 @@ class Request:
     arrival_s: float
     input: int
     output: int
-    ttft_limit_s: float
+    client_limit_s: float
+    delay_s: float
     tier: int
     prompt_blocks: list
     """Names of the leading blocks that other prompts may have too."""
@@ -51,6 +52,11 @@ class Request:
     def context(self):
         """The tokens that must be in KV before it can yield another. The newest token has no KV yet."""
         return self.input + max(self.generated - 1, 0)
+
+    @property
+    def ttft_limit_s(self):
+        """By when the replica must make the first token, for the client to see it in time."""
+        return self.client_limit_s - self.delay_s
 
     @property
     def rank(self):
@@ -229,7 +235,10 @@ class Replica:
 
     def fits(self, request, tokens):
         blocks = math.ceil(max(tokens, self.cluster.reserved) / self.memory.block_size)
-        return self.memory.fits(map(request.block, range(blocks)))
+        context = [request.block(index) for index in range(blocks)]
+        fits = self.memory.fits(context + self.memory.windows(request))
+        self.events["no room for windows"] += self.memory.fits(context) and not fits
+        return fits
 
     def seat(self, request):
         self.running.append(request)
@@ -293,7 +302,7 @@ class Replica:
             request.finished_s = self.now_s
             self.cluster.mover.abort(request, "ended")
             self.vacate(request)
-            self.cluster.send_next()
+            self.cluster.send_next(request)
 
 
 class Cluster:
@@ -301,11 +310,12 @@ class Cluster:
 
     def __init__(self, trace, deployment, table, ttft_limit_s, replicas, policy, route, clients=None):
         self.deployment, self.table, self.policy, self.route = deployment, table, policy, route
-        self.now_s, self.events = 0.0, Counter()
+        self.now_s, self.events, self.clients = 0.0, Counter(), clients
         lengths = (trace.input_tokens + trace.output_tokens).tolist()
         longest = max(length for length in lengths if length <= deployment.longest_request)
         capacity = deployment.kv_blocks * deployment.block_size
-        self.reserved = min(deployment.max_model_len or longest, capacity) if policy.reserves else 0
+        room = capacity - deployment.window_blocks * deployment.block_size
+        self.reserved = min(deployment.max_model_len or longest, room) if policy.reserves else 0
         unbudgeted = 0 if policy.has_token_budget else max(min(2**16, capacity), longest) + deployment.seats
         self.chunk = max(deployment.chunk, unbudgeted)
         self.mover = Mover(self)
@@ -317,6 +327,7 @@ class Cluster:
                 int(trace.input_tokens[r]),
                 int(trace.output_tokens[r]),
                 float(ttft_limit_s[r]),
+                table.request_delay_s + table.input_token_delay_s * int(trace.input_tokens[r]),
                 int(trace.tier[r]),
                 prompt_blocks(trace.prefixes, r, deployment.block_size) if deployment.prefix_caching else [],
             )
@@ -351,8 +362,9 @@ class Cluster:
     def arrive(self, request):
         if request.input + request.output > self.deployment.longest_request:
             self.events["reject"] += 1
-            self.send_next()
+            self.send_next(request)
             return
+        self.events["limit under delay"] += request.ttft_limit_s < 0
         request.replica = self.route(self, request)
         replica = self.replicas[request.replica]
         replica.wait(request)
@@ -391,8 +403,12 @@ class Cluster:
         else:
             self.replicas[request.replica].receive(request)
 
-    def send_next(self):
-        """In a closed loop, the client whose request has just ended sends another."""
-        if self.unsent:
-            self.unsent[0].arrival_s = self.now_s
-            self.arriving.append(self.unsent.popleft())
+    def send_next(self, ended):
+        """In a closed loop, a client sends the trace's next request once it has seen its last one end."""
+        if self.clients:
+            sends_s = [request.arrival_s for request in self.arriving] + [self.now_s + ended.delay_s]
+            self.events["a client overtakes"] += sends_s != sorted(sends_s)
+            if self.unsent:
+                self.arriving.append(self.unsent.popleft())
+            for request, send_s in zip(self.arriving, sorted(sends_s), strict=False):
+                request.arrival_s = send_s

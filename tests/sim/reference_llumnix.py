@@ -37,7 +37,7 @@ class Llumnix(Edf):
         present = {r.tier for r in cluster.requests if r.replica == index and r.generated < r.output}
 
         def blocks(requests):
-            return sum(math.ceil(request.context / memory.block_size) for request in requests)
+            return sum(map(memory.demand, requests))
 
         def headroom(tier):
             share = self.headroom * self.headroom_decay**tier * any(r.tier for r in cluster.requests)

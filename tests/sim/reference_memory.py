@@ -23,6 +23,7 @@ class Memory:
         self.capacity, self.block_size = deployment.kv_blocks, deployment.block_size
         self.dram_capacity, self.nvme_capacity = deployment.dram_blocks, deployment.nvme_blocks
         self.caching, self.events = deployment.prefix_caching, events
+        self.window_blocks = deployment.window_blocks
         self.users = {}
         self.cached, self.dram, self.nvme = OrderedDict(), OrderedDict(), OrderedDict()
         """Blocks with contents and no user, the least recently used first."""
@@ -37,10 +38,18 @@ class Memory:
         """The blocks that the request lacks for a context of `tokens`."""
         return [request.block(i) for i in range(len(request.held), math.ceil(tokens / self.block_size))]
 
+    def windows(self, request):
+        """Its sliding-window layers' blocks, which are never shared or cached."""
+        return [("window", request.id, i) for i in range(self.window_blocks)]
+
+    def demand(self, request):
+        return math.ceil(request.context / self.block_size) + len(self.windows(request))
+
     def fits(self, blocks):
         return len(self.users.keys() | blocks) <= self.capacity
 
     def hold(self, request, tokens):
+        self.users |= {block: {request} for block in self.windows(request)}
         for block in self.missing(request, tokens):
             self.events["share"] += block in self.users
             for tier in (self.cached, self.dram, self.nvme):
@@ -90,6 +99,8 @@ class Memory:
         return self.prefix(request).count("hbm") * self.block_size
 
     def release(self, request):
+        for block in self.windows(request):
+            del self.users[block]
         while request.held:
             block = request.held.pop()
             self.users[block].remove(request)

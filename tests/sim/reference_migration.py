@@ -58,9 +58,7 @@ class Mover:
 
     def start_copy(self, request, source, target):
         self.bound_for[request] = target
-        size_bytes = (
-            math.ceil(request.context / source.memory.block_size) * self.cluster.deployment.block_bytes
-        )
+        size_bytes = source.memory.demand(request) * self.cluster.deployment.block_bytes
         request.transfer = Transfer(self.cluster.now_s, [], [(source.links["replica"], size_bytes)])
         self.cluster.start_hop(request)
 

@@ -13,12 +13,14 @@ from perfmodel.sim.layout import NO_ESTIMATORS
 from perfmodel.sim.state import Forest
 from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
-from tests.bound.cases import deployment, make_trace, ragged_table
+from tests.bound.cases import deployment, make_trace, ragged_table, with_windows
 from tests.sim import reference, reference_llumnix, reference_policies
 
 COMPOSED = "cascade+route=llumnix+migrate=llumnix"
 GAMMA = 1.25
 LONG_TOKENS, BUSY_DECODES = 12, 2
+PLAIN_SEEDS = {35}
+"""These meet a rare event only with no delays, mixed steps or windows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +121,18 @@ def random_tuning(rng, step_s):
     return tuning | ({"promote_after_s": 4 * unit_s} if rng.random() < 0.3 else {})
 
 
+def with_host(rng, table, step_s):
+    """Delays of up to many steps, and dearer decodes beside a chunk, on knots of their own."""
+    unit_s = 2.0 ** round(math.log2(step_s))
+    mixed = ragged_table(rng, [0, 1, 2, 4, 8, 16], [0, 4, 8, 24, 56, 184]).decode
+    return replace(
+        table,
+        mixed=mixed if rng.random() < 0.5 else table.mixed,
+        request_delay_s=unit_s * float(rng.choice([0, 0, 0.5, 3])),
+        input_token_delay_s=unit_s * float(rng.choice([0, 1 / 32, 1 / 4])),
+    )
+
+
 @cache
 def scenario(seed, count=30):
     """Times are exact in binary, so that events really tie and results can be compared bit for bit."""
@@ -138,7 +152,10 @@ def scenario(seed, count=30):
         prefix_caching=seed % 4 != 3,
     )
     trace = make_trace(arrival_s - arrival_s[0], [len(prompt) for prompt in prompts], outputs, prompts)
-    priority_rng = np.random.default_rng([seed, 2])
+    priority_rng, host_rng = np.random.default_rng([seed, 2]), np.random.default_rng([seed, 4])
+    if seed not in PLAIN_SEEDS:
+        limits = with_windows(limits, int(host_rng.choice([0, 0, 1, -(-6 // limits.block_size)])))
+        table = with_host(host_rng, table, step_s)
     return Scenario(
         replace(trace, tier=priority_rng.integers(priority_rng.choice([1, 2, 3, 3, 3, 3]), size=count)),
         limits,
@@ -208,6 +225,7 @@ def migrating(seed):
 
 
 COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "lost_s", "restore_s", "ttft_s", "e2e_s")
+COLUMNS += ("host_s",)
 COLUMNS += ("preemptions", "hit_tokens", "dram_hit_tokens", "nvme_hit_tokens", "remote_hit_tokens")
 COLUMNS += ("migrations", "aborted_migrations")
 
@@ -227,15 +245,16 @@ def reference_rows(cluster):
 
     def row(r):
         if r.generated < r.output:
-            return False, r.replica, r.arrival_s, *[math.nan] * 5, *[0] * 7
+            return False, r.replica, r.arrival_s, *[math.nan] * 6, *[0] * 7
         moves = r.migrations, r.aborted_migrations
         queue_s, last_s = min(r.waits_s.values()), max(r.waits_s.values())
         times_s = (
             queue_s,
             last_s - queue_s,
             r.restore_s,
-            r.first_token_s - r.arrival_s,
-            r.finished_s - r.arrival_s,
+            r.first_token_s + r.delay_s - r.arrival_s,
+            r.finished_s + r.delay_s - r.arrival_s,
+            r.delay_s,
         )
         return True, r.replica, r.arrival_s, *times_s, r.preemptions, *hits(r), *moves
 

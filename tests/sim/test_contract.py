@@ -60,7 +60,8 @@ class Watcher:
         # A decode holds room for the token of the step under way.
         tokens = np.append(prefills["target"], here.steps - decodes["origin"] + (not here.decodes_rest))
         blocks = np.ceil(np.maximum(tokens, sim.limits.reserved_tokens) / limits.block_size)
-        assert (blocks.max(initial=0) if limits.prefix_caching else blocks.sum()) <= held <= blocks.sum()
+        least = blocks.max(initial=0) if limits.prefix_caching else blocks.sum()
+        assert least <= held - here.running * limits.window_blocks <= blocks.sum()
         self.was_full |= held == limits.kv_blocks
 
     def check_tiers(self, sim, replica):
@@ -148,10 +149,11 @@ def test_the_same_input_gives_the_same_bytes(policy, overload):
         assert rows(case.run(policy)).tobytes() == rows(case.run(policy, events_per_call=37)).tobytes()
 
 
-def test_queue_and_restore_are_parts_of_ttft(policy):
+def test_queue_restore_and_host_are_parts_of_ttft(policy):
     for case in TIERED:
         outcome = case.run(policy)
-        parts_s = np.array([outcome.queue_s, outcome.restore_s, outcome.lost_s])[:, outcome.completed]
+        parts_s = np.array([outcome.queue_s, outcome.restore_s, outcome.lost_s, outcome.host_s])
+        parts_s = parts_s[:, outcome.completed]
         assert np.all(parts_s >= -1e-9)
         assert np.all(parts_s.sum(axis=0) <= outcome.ttft_s[outcome.completed])
 
@@ -184,11 +186,13 @@ def isolated_s(table, chunk, input_tokens, output_tokens, hit_tokens):
 def test_no_request_beats_its_isolated_latency(policy):
     # Full chunks are the quickest way through a prompt on this table, though not on a ragged one.
     table, spare_s = linear_table(step_s=2, token_s=0.25, context_s=1 / 64), []
+    table = replace(table, request_delay_s=3, input_token_delay_s=0.5)
     for case in (replace(case, table=table) for case in CASES[:5] + TIERED[:3]):
         outcome, trace, chunk = case.run(policy), case.trace, limits_of(case, policy).chunk
         for r in np.flatnonzero(outcome.completed):
             lengths = trace.input_tokens[r], trace.output_tokens[r], outcome.hit_tokens[r]
             prefill_s, decode_s = isolated_s(table, chunk, *lengths)
+            prefill_s += 3 + 0.5 * trace.input_tokens[r]
             assert outcome.queue_s[r] >= 0
             assert outcome.e2e_s[r] - outcome.ttft_s[r] >= decode_s
             spare_s.append(outcome.ttft_s[r] - outcome.queue_s[r] - outcome.restore_s[r] - prefill_s)

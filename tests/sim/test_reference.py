@@ -9,10 +9,11 @@ from perfmodel.sim import POLICIES
 from tests.sim.reference_memory import PATHS
 from tests.sim.scenarios import COMPOSED, migrating, reference_rows, rows, scenario, tiered
 
-SEEDS = range(40)
+SEEDS = range(42)
 
 EVENTS = {"tie", "reject", "no room", "share", "hit", "hit own blocks", "evict"}
 EVENTS |= {"preempt decode", "preempt prefill"}
+EVENTS |= {"no room for windows", "limit under delay", "a client overtakes"}
 DEMOTING = {"skip", "demote", "promote", "late", "reserve"}
 POLICY_EVENTS = {"cascade": DEMOTING, "cascade-scheduling": DEMOTING, "cascade-literal": {"skip"}}
 POLICY_EVENTS |= {"vllm-v0": {"decodes rest", "a prompt waits whole"}, "orca": {"a prompt waits whole"}}
@@ -21,7 +22,7 @@ EVICTING |= {"cancel flow", "cancel overhead"}
 # Without a restore to wait for, a whole prompt is never running between two steps.
 OUT_OF_REACH = {"orca": EVICTING, "vllm-v0": {"preempt prefill"}}
 # Only its router differs from `fcfs`.
-FEW_SEEDS = {"infaas": 20}
+FEW_SEEDS = {"infaas": 21}
 
 # In seed 39, rounding on a link reorders two turns that tie. The last two bring the rarest events.
 MIGRATION_SEEDS = [*range(39), 51, 63]
@@ -31,7 +32,8 @@ MIGRATION_EVENTS |= {"evict in a pause", "one at a time", "no link", "moved too 
 MIGRATION_EVENTS |= {"small gap", "a move would not help", "headroom grows", "headroom shrinks"}
 POLICY_MIGRATION_EVENTS = {"llumnix": {"wait behind a lower tier"}, COMPOSED: {"move pinned", "demote"}}
 
-TIER_SEEDS = (*range(42), 116)
+# Seeds 34, 35 and 55 cancel a transfer during its overhead, which is rare.
+TIER_SEEDS = (34, *range(34), *range(35, 42), 55, 116)
 TIER_EVENTS = {f"from {place}" for place in PATHS} | {"nvme full", "choice of source", "share a link"}
 TIER_EVENTS |= {"pass a restore", "restore own blocks", "cancel flow", "cancel overhead"}
 MANAGING = {"prefetch", "no room to pin", "recompute", "budget cuts a restore", "pin victim"}
@@ -84,3 +86,12 @@ def test_the_scenarios_cover_every_setting():
     assert {case.trace.tier.max() + 1 for case in cases} == {1, 2, 3}
     assert {case.deployment.prefix_caching for case in cases} == {True, False}
     assert {case.clients is None for case in cases} == {True, False}
+
+
+@pytest.mark.parametrize("make_case", [scenario, tiered, migrating])
+def test_open_and_closed_loops_meet_delays_mixed_steps_and_windows(make_case):
+    for is_closed in (False, True):
+        cases = [case for case in map(make_case, SEEDS[:39]) if bool(case.clients) == is_closed]
+        assert {bool(case.table.delay_s(1)) for case in cases} == {True, False}
+        assert {case.table.mixed.seconds.any() for case in cases} == {True, False}
+        assert {case.deployment.window_blocks > 0 for case in cases} == {True, False}

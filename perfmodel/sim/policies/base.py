@@ -79,7 +79,8 @@ class Policy:
     def reserved_tokens(self, deployment: Deployment, trace: Trace) -> int:
         if not self.batching.reserves_longest:
             return 0
-        return min(deployment.max_model_len or _longest(deployment, trace), deployment.kv_capacity_tokens)
+        room = (deployment.kv_blocks - deployment.window_blocks) * deployment.block_size
+        return min(deployment.max_model_len or _longest(deployment, trace), room)
 
 
 def _longest(deployment: Deployment, trace: Trace) -> int:

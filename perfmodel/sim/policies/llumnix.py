@@ -42,7 +42,7 @@ def virtual_usage(sim: Cluster, replica: int) -> float:
     usage = float(sim.shelves[replica, HBM].held)
     head = queues.head(sim, replica, 0)
     if head != NONE:
-        usage += kv.blocks_for(sim, sim.requests[head].target)
+        usage += kv.demand(sim, sim.requests[head].target)
     for tier in range(len(sim.priorities)):
         if sim.present[replica, tier]:
             usage += _headroom_blocks(sim, tier)
@@ -126,7 +126,7 @@ def _running_candidate(sim: Cluster, source: int) -> int:
 
 @jit
 def _freeness_with(sim: Cluster, replica: int, r: int) -> float:
-    usage = virtual_usage(sim, replica) + kv.blocks_for(sim, migration.context_of(sim, r))
+    usage = virtual_usage(sim, replica) + kv.demand(sim, migration.context_of(sim, r))
     if not sim.present[replica, sim.requests[r].tier]:
         usage += _headroom_blocks(sim, sim.requests[r].tier)
     return freeness(float(sim.limits.kv_blocks), usage, sim.replicas[replica].running + 1)

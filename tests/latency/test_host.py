@@ -1,0 +1,36 @@
+"""Host overheads on hand-made tables."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from perfmodel.latency.host import HostOverheads
+from perfmodel.latency.table import Curve
+from tests.bound.cases import linear_table
+
+LAYERS, TOKEN_S = 10, 1e-5
+KNOTS = np.append(0, 2.0 ** np.arange(15))
+GPU = replace(linear_table(context_s=1e-7), tokens=Curve(KNOTS, KNOTS * TOKEN_S))
+STEPS = [(1, 100, []), (300, 9000, []), (0, 0, [(700, 0)]), (5, 800, [(40, 0), (2000, 64)])]
+
+
+def test_a_step_pays_once_and_for_each_of_its_requests():
+    table = HostOverheads(step_s=0.002, sequence_s=3e-5).applied_to(GPU, LAYERS)
+    for decodes, context, chunks in STEPS:
+        extra_s = table.step_s(decodes, context, chunks) - GPU.step_s(decodes, context, chunks)
+        assert extra_s == pytest.approx(0.002 + 3e-5 * (decodes + len(chunks)))
+    assert table.delay_s(1000) == 0
+
+
+def test_a_delay_grows_with_the_prompt_and_lengthens_no_step():
+    table = HostOverheads(request_s=0.02, input_token_s=1e-6).applied_to(GPU, LAYERS)
+    assert table.delay_s([1, 30_000]) == pytest.approx([0.020001, 0.05])
+    assert [table.step_s(*step) for step in STEPS] == [GPU.step_s(*step) for step in STEPS]
+
+
+def test_launches_leave_graphed_and_long_steps_alone():
+    table = HostOverheads(eager_launch_s=0.003).applied_to(GPU, LAYERS)
+    assert table.tokens([1, 512, 513, 2000, 5000, 10**6]) == pytest.approx(
+        [1e-5, 0.00512, 0.03, 0.03, 0.05, 10]
+    )
