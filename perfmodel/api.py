@@ -46,7 +46,7 @@ def predict(input: int, **options: Any) -> Prediction:
     """
     asked = {key: options.pop(key, None) for key in Query.model_fields} | {"input": input}
     query = Query.parse({key: value for key, value in asked.items() if value is not None})
-    return predict_request(open_server(build_scenario(options)), query)
+    return predict_request(open_server(build_scenario(options).open_loop("predict")), query)
 
 
 def upper_bound(*, overload: bool = False, **options: Any) -> Ceiling:
@@ -54,11 +54,14 @@ def upper_bound(*, overload: bool = False, **options: Any) -> Ceiling:
 
     With `overload`, and neither size nor load given, the result also covers offered load 1.25.
     """
-    return find_ceiling(open_case(build_scenario(options)), overload)
+    return find_ceiling(open_case(build_scenario(options).open_loop("bound")), overload)
 
 
 def compare(*, overload: bool = False, requests_out: str | Path | None = None, **options: Any) -> Comparison:
-    """Simulate each policy, beside the bound. `overload` is as in `upper_bound`."""
+    """Simulate each policy, beside the bound. `overload` is as in `upper_bound`.
+
+    With `clients`, the load is a closed loop, which has no bound.
+    """
     scenario = build_scenario(options)
     policies = chosen_policies(scenario)
     if requests_out is not None and (Path(requests_out).is_dir() or Path(requests_out).suffix in _NOT_CSV):
@@ -73,13 +76,13 @@ def compare(*, overload: bool = False, requests_out: str | Path | None = None, *
 
 def show_trace(**options: Any) -> dict[str, Any]:
     """A workload's counts, lengths and ideal hit rate, in all and by class."""
-    scenario = build_scenario(options)
+    scenario = build_scenario(options).open_loop("trace show")
     return workload.describe_trace(paced_trace(scenario), scenario.block_size or 16)
 
 
 def export_trace(out: str | Path, **options: Any) -> dict[str, Any]:
     """Write a workload as native CSV, JSON Lines or Parquet, by the suffix of `out`."""
-    trace = paced_trace(build_scenario(options))
+    trace = paced_trace(build_scenario(options).open_loop("trace export"))
     workload.export_trace(trace, Path(out))
     return {"out": str(out), "requests": len(trace), "synthetic": trace.synthetic}
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from perfmodel.analysis.closed_loop import for_clients, identical_requests
 from perfmodel.analysis.groups import parse_values, request_values, split_slos
 from perfmodel.analysis.isolated import PERCENTILE, TPOT_FACTOR, TTFT_FACTOR, resolve_slos
 from perfmodel.analysis.scenario import MAX_REPLICAS, Scenario
@@ -42,7 +43,7 @@ class Case:
 
     @property
     def offered_load(self) -> float | None:
-        """None where all requests arrive at once."""
+        """None where all requests arrive at once, and in a closed loop."""
         return self.work_s / (self.replicas * self.trace.duration_s) if self.trace.duration_s else None
 
     @cached_property
@@ -81,11 +82,13 @@ class Case:
 
 def open_case(scenario: Scenario) -> Case:
     server, trace = open_server(scenario), recorded_trace(scenario)
+    if scenario.clients:
+        trace = for_clients(trace, scenario.clients, scenario.requests)
     deployment, table = server.deployment, server.step_model.table
     texts, tier_slos = split_slos(scenario, trace)
     slos = resolve_slos(texts, trace, deployment, table)
     work_s = offered_work_s(trace, deployment, table)
-    replicas = scenario.replicas or _fewest_replicas(trace, work_s)
+    replicas = scenario.replicas or (1 if scenario.clients else _fewest_replicas(trace, work_s))
     case = Case(
         server, trace, slos, replicas, work_s, tier_slos=tier_slos, values=parse_values(scenario, trace)
     )
@@ -123,6 +126,8 @@ def _requests(scenario: Scenario) -> Trace:
         raise InputError(
             "--input-len and --output-len make traffic in place of --trace. Give one or the other."
         )
+    if scenario.clients:
+        return identical_requests(scenario, scenario.clients)
     if scenario.request_rate is None or scenario.input_len is None or scenario.output_len is None:
         raise InputError("Poisson traffic needs all of --request-rate, --input-len and --output-len.")
     duration_s = duration_s or POISSON_DURATION_S
@@ -173,7 +178,9 @@ def _warn_of_limits(case: Case) -> None:
     if model.max_context and longest > model.max_context:
         warn(f"The longest request has {longest:,} tokens; {model.name} was made for {model.max_context:,}.")
     typical = float(fitting.mean())
-    decodes = min(deployment.seats - 1, int(deployment.kv_capacity_tokens / typical))
+    seats = min(deployment.seats, case.server.scenario.clients or deployment.seats)
+    held = typical + deployment.window_blocks * deployment.block_size
+    decodes = min(seats - 1, int(deployment.kv_capacity_tokens / held))
     context = int(decodes * typical)
     for note in step_model.range_notes(
         longest, step_tokens=deployment.chunk, decodes=decodes, total_context=context
@@ -188,7 +195,8 @@ def _warn_of_limits(case: Case) -> None:
     strictest = case.tpot_limit_s.argmin()
     tier, limit_s = int(trace.tier[strictest]), case.tpot_limit_s[strictest]
     name = f"tier{tier}" if tier in case.tier_slos else trace.class_names[trace.class_index[strictest]]
-    if full_s > limit_s:
+    # A lone client's decodes never share a step with a chunk.
+    if full_s > limit_s and case.server.scenario.clients != 1:
         warn(
             f"A full step takes {full_s * 1e3:.0f} ms, more than the {limit_s * 1e3:.0f} ms TPOT limit of "
             f"{name}, so a busy replica misses it. Lower --chunk or --max-batch, or loosen --slo."
@@ -203,7 +211,11 @@ def assumptions(case: Case) -> list[str]:
     if (scenario.tiers or 1) > 1:
         mix = scenario.tier_mix or "uniform"
         found.append(f"The {scenario.tiers} priority tiers are drawn at random: {mix}, seed {scenario.seed}.")
-    if scenario.replicas is None:
+    if scenario.clients:
+        found.append("The clients do not pause between requests, and no warm-up is left out.")
+        if scenario.replicas is None:
+            found.append("Replicas: 1, the default with --clients.")
+    elif scenario.replicas is None:
         found.append(
             f"Replicas: {case.replicas}, the fewest with offered load <= 1 before any scaling of arrivals."
         )

@@ -83,6 +83,7 @@ def run_policy(case: Case, policy: Policy) -> Run:
             tpot_limit_s=case.tpot_limit_s,
             estimators=estimators,
             exact=server.scenario.exact,
+            clients=server.scenario.clients,
             watch=lambda cluster: update(int(cluster.clock.ended), len(case.trace)),
         )
     return Run(case, outcome, deployment)
@@ -90,7 +91,9 @@ def run_policy(case: Case, policy: Policy) -> Run:
 
 def compare_policies(case: Case, policies: list[Policy], overload: bool = False) -> Comparison:
     runs = {policy.name: run_policy(case, policy) for policy in policies}
-    limits = dict.fromkeys(run.deployment for run in runs.values()) if case.server.scenario.bound else {}
+    # The bound is for given arrivals, and in a closed loop each policy makes its own.
+    has_bound = case.server.scenario.bound and not case.server.scenario.clients
+    limits = dict.fromkeys(run.deployment for run in runs.values()) if has_bound else {}
     shares = {deployment: float(solve(case, deployment).share) for deployment in limits}
     harder = case.overloaded() if overload else None
     return Comparison(

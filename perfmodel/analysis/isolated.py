@@ -19,7 +19,7 @@ TTFT_FACTOR, TPOT_FACTOR, PERCENTILE = 10, 5, 90
 
 
 def isolated_ttft_s(table: StepTable, chunk: int, input_tokens: Ints, hit_tokens: Ints | int = 0) -> Floats:
-    """In full chunks from the end of its hit in HBM."""
+    """In full chunks from the end of its hit in HBM, and with the host's delay."""
 
     def step_s(tokens: Ints | int, cached: Ints) -> Floats:
         fixed_s = table.host_step_s + table.prefill_launch_s + table.sequences(1)
@@ -30,7 +30,7 @@ def isolated_ttft_s(table: StepTable, chunk: int, input_tokens: Ints, hit_tokens
     before_s = np.concatenate([[0.0], np.cumsum(step_s(chunk, starts[:-1]))])
     last = hit_tokens + (input_tokens - hit_tokens - 1) // chunk * chunk
     full_steps_s = np.interp(last, starts, before_s) - np.interp(hit_tokens, starts, before_s)
-    return full_steps_s + step_s(input_tokens - last, last)
+    return table.delay_s(input_tokens) + full_steps_s + step_s(input_tokens - last, last)
 
 
 def isolated_tpot_s(table: StepTable, input_tokens: Ints, output_tokens: Ints) -> Floats:

@@ -54,11 +54,12 @@ class Run:
     @cached_property
     def span_s(self) -> float:
         """What goodput divides by. With no completion there is no makespan, and no goodput to divide."""
-        return self.case.trace.duration_s or float(np.nanmax(self.outcome.e2e_s, initial=0.0)) or 1.0
+        ends_s = self.outcome.arrival_s + self.outcome.e2e_s
+        return self.case.trace.duration_s or float(np.nanmax(ends_s, initial=0.0)) or 1.0
 
     @cached_property
     def prefill_s(self) -> NDArray[np.float64]:
-        """The rest of TTFT, after the queue and restores."""
+        """The rest of TTFT, after the queue and restores. It includes the host's delay."""
         return self.outcome.ttft_s - self.outcome.queue_s - self.outcome.restore_s
 
     @cached_property
@@ -87,6 +88,8 @@ class GroupMetrics:
     queue_s: Spread
     restore_s: Spread
     prefill_s: Spread
+    host_s: Spread
+    """The part of `prefill_s` that is the host's delay."""
     misses: dict[str, int]
     preemptions: int
     migrations: int
@@ -105,6 +108,8 @@ class PolicyMetrics(GroupMetrics):
     jain_length: float
     jain_class: float
     attainment_by_length: dict[str, float]
+    span_s: float
+    """What rates divide by: the span of the arrivals, or the makespan where the trace gives none."""
     engine_s: float
     classes: dict[str, GroupMetrics]
     tiers: dict[int, GroupMetrics]
@@ -142,6 +147,7 @@ def measure(run: Run, bound_share: float | None = None) -> PolicyMetrics:
         jain_length=jain_index(list(by_length.values())),
         jain_class=jain_index([group.attainment for group in classes.values()]),
         attainment_by_length=by_length,
+        span_s=run.span_s,
         engine_s=outcome.engine_s,
         classes=classes,
         tiers={int(tier): part(trace.tier == tier) for tier in np.unique(trace.tier)},
@@ -178,6 +184,7 @@ def _group(run: Run, members: NDArray[np.intp] | slice) -> GroupMetrics:
         queue_s=times(outcome.queue_s),
         restore_s=times(outcome.restore_s),
         prefill_s=times(run.prefill_s),
+        host_s=times(outcome.host_s),
         misses=dict(zip(CAUSES[1:], misses[1:], strict=True)),
         preemptions=int(outcome.preemptions[members].sum()),
         migrations=int(outcome.migrations[members].sum()),

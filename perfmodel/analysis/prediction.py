@@ -49,6 +49,8 @@ class Prediction(Result):
     gamma: float
     latency_s: float
     ttft_limit_s: float
+    host_s: float
+    """The host's delay, which is part of TTFT but of no regime. The budget is what it and L_r leave."""
     budget_s: float
     restore_s: float
     """The part of `actual_s` and `max_s` that is transfer."""
@@ -77,7 +79,8 @@ def predict_request(server: Server, query: Query) -> Prediction:
     recompute_s = max(float(found.recompute_s), float(found.zero_s), actual_s - restore_s)
     gamma = float(found.request_gamma) if server.scenario.gamma == "request" else fitted.gamma
     latency_s = in_python(estimate.effective_latency_s)(actual_s, max_s, gamma)
-    budget_s = in_python(estimate.budget_s)(limit_s, latency_s)
+    host_s = float(step_model.table.delay_s(query.input))
+    budget_s = in_python(estimate.budget_s)(limit_s - host_s, latency_s)
     if query.decodes:
         notes.append(f"Each running decode has {query.context:,} tokens of context; --context changes that.")
     return Prediction(
@@ -89,6 +92,7 @@ def predict_request(server: Server, query: Query) -> Prediction:
         gamma=gamma,
         latency_s=latency_s,
         ttft_limit_s=limit_s,
+        host_s=host_s,
         budget_s=budget_s,
         restore_s=restore_s,
         restorable_bytes={tier: _restorable_bytes(deployment, tier, budget_s) for tier in _PATHS},

@@ -50,6 +50,7 @@ def request_table(policy: str, run: Run, for_csv: bool = False) -> pa.Table:
             "cause": words(causes, run.causes),
             "remote_hit_tokens": outcome.remote_hit_tokens,
             "aborted_migrations": outcome.aborted_migrations,
+            "host_s": seconds(outcome.host_s),
         }
     )
 

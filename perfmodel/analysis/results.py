@@ -29,6 +29,7 @@ class DeploymentSummary:
     model: str
     hardware: str
     tp: int
+    ep: int
     weights: str
     kv_dtype: str
     chunk: int
@@ -70,6 +71,7 @@ class CaseResult(Result):
     replicas: int
     gpus: int
     offered_load: float | None
+    clients: int | None
     objective: str
     values: dict[str, float]
     assumptions: list[str]
@@ -86,6 +88,7 @@ def setting_of(case: Case) -> dict[str, Any]:
         "replicas": case.replicas,
         "gpus": case.replicas * deployment.tp,
         "offered_load": case.offered_load,
+        "clients": case.server.scenario.clients,
         "objective": case.server.scenario.objective,
         "values": case.values,
         "assumptions": assumptions(case),

@@ -26,6 +26,9 @@ _SPELLINGS = {
     "kv_cache_dtype": "kv_dtype",
     "quantization": "weights",
     "policies": "policy",
+    "concurrency": "clients",
+    "max_concurrency": "clients",
+    "num_prompts": "requests",
 }
 _NEGATIONS = {"no_prefix_caching": "prefix_caching", "no_bound": "bound", "no_migration": "migration"}
 _PRECISIONS = {
@@ -38,7 +41,7 @@ _PRECISIONS = {
     "modelopt_fp4": "nvfp4",
 }
 _SWITCHES = ("prefix_caching", "exact", "bound", "adaptive_headroom", "migration")
-_PACES = ("load", "offered_load", "request_rate")
+_PACES = ("load", "offered_load", "request_rate", "clients")
 _LENGTHS = ("input_len", "output_len")
 _POLICY_FILE = re.compile(r"[^+=]+\.py(?=:\w)")
 
@@ -90,6 +93,8 @@ class Scenario(Spec):
     load: PositiveFloat | None = None
     offered_load: PositiveFloat | None = None
     request_rate: PositiveFloat | None = None
+    clients: PositiveInt | None = None
+    requests: PositiveInt | None = None
     tiers: int | None = Field(default=None, ge=1, le=MAX_TIERS)
     tier_mix: TierMix | None = None
     slo: Annotated[tuple[str, ...], Several] = ()
@@ -116,6 +121,15 @@ class Scenario(Spec):
     def sets_size_or_load(self) -> bool:
         return self.replicas is not None or any(getattr(self, key) is not None for key in _PACES)
 
+    def open_loop(self, command: str) -> "Scenario":
+        """Itself, for a command that needs arrival times."""
+        if self.clients:
+            raise InputError(
+                f"`{command}` cannot use clients = {self.clients}: in a closed loop, the arrivals depend on "
+                "the policy. Use `compare`, or leave clients out."
+            )
+        return self
+
 
 def build_scenario(options: Mapping[str, Any]) -> Scenario:
     """Options that are not None, over those of the file that `scenario` names."""
@@ -127,7 +141,9 @@ def build_scenario(options: Mapping[str, Any]) -> Scenario:
         stored = {key: value for key, value in stored.items() if key not in (*_LENGTHS, "request_rate")}
     if any(key in given for key in _LENGTHS):
         stored.pop("trace", None)
-    is_poisson = any(key in given or key in stored for key in _LENGTHS)
+    if any(key in given for key in _PACES) and "clients" not in given and stored.pop("clients", None):
+        stored.pop("requests", None)
+    is_poisson = any(key in given or key in stored for key in _LENGTHS) and "clients" not in stored | given
     paces = [key for key in _PACES if not (is_poisson and key == "request_rate")]
     if any(key in given for key in paces):
         stored = {key: value for key, value in stored.items() if key not in paces}
@@ -135,6 +151,8 @@ def build_scenario(options: Mapping[str, Any]) -> Scenario:
     chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
+    if scenario.requests and not scenario.clients:
+        raise InputError("--requests is the length of a closed loop. Give --clients too, or use --duration.")
     if scenario.tier_mix and not scenario.tiers:
         raise InputError("--tier-mix says how to draw tiers. Say how many, such as --tiers 3.")
     return scenario

@@ -9,7 +9,18 @@ import typer
 
 import perfmodel
 from perfmodel.cli import terminal, views
-from perfmodel.cli.options import COMMON, DEPLOYMENT, GAMMA, JSON, OBJECTIVE, POLICIES, WORKLOAD, own, takes
+from perfmodel.cli.options import (
+    CLOSED_LOOP,
+    COMMON,
+    DEPLOYMENT,
+    GAMMA,
+    JSON,
+    OBJECTIVE,
+    POLICIES,
+    WORKLOAD,
+    own,
+    takes,
+)
 
 _SETTINGS = {"help_option_names": ["--help", "-h"]}
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, context_settings=_SETTINGS)
@@ -86,6 +97,7 @@ def bound(**options: Any) -> None:
     POLICIES,
     DEPLOYMENT,
     WORKLOAD,
+    CLOSED_LOOP,
     requests_out=own(str, "--requests-out", "FILE", "Write a CSV row for each policy and request."),
     no_bound=own(bool, "--no-bound", None, "Skip the bound."),
 )

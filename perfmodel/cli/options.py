@@ -57,8 +57,8 @@ WORKLOAD: Flags = {
     "request_rate": _load(
         float, "--request-rate", "R", "Requests a second, of the trace or of Poisson traffic."
     ),
-    "input_len": _load(int, "--input-len", "N", "Prompt tokens of Poisson traffic."),
-    "output_len": _load(int, "--output-len", "N", "Output tokens of Poisson traffic."),
+    "input_len": _load(int, "--input-len", "N", "Prompt tokens of every request, in place of a trace."),
+    "output_len": _load(int, "--output-len", "N", "Output tokens of every request."),
     "duration": _load(str, "--duration", "TIME", "Only the first part, such as 20m.", "all; Poisson 10m"),
     "seed": _load(int, "--seed", "N", "For synthetic traffic and tiers.", "0"),
     "load": _load(float, "--load", "X", "Arrivals X times as fast."),
@@ -66,6 +66,15 @@ WORKLOAD: Flags = {
     "tiers": _load(int, "--tiers", "K", "Draw each request one of K priority tiers.", "the trace's own"),
     "tier_mix": _load(str, "--tier-mix", "NAME", "uniform, gaussian or enterprise.", "uniform"),
     "slo": _load(list[str], "--slo", "LIMITS", "As in 2s,100ms, chatbot=2s,100ms or tier0=1s,; or paper."),
+}
+
+CLOSED_LOOP: Flags = {
+    "clients": _load(
+        int, "--clients --concurrency --max-concurrency", "N", "Each sends a request when its last ends."
+    ),
+    "requests": _load(
+        int, "--requests --num-prompts", "N", "How many they send in all.", "the trace's, or 10 a client"
+    ),
 }
 
 OBJECTIVE: Flags = {

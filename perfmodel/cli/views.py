@@ -31,6 +31,8 @@ def _where(result: CaseResult) -> str:
     load = (
         "all requests at once" if result.offered_load is None else f"offered load {result.offered_load:.2f}"
     )
+    if result.clients:
+        load = f"a closed loop of {counted(result.clients, 'client')}"
     return f"On {counted(result.replicas, 'replica')} ({counted(result.gpus, 'GPU')}), {load}"
 
 
@@ -40,7 +42,8 @@ def _setting(result: CaseResult) -> None:
     kind = " (synthetic)" if trace.synthetic else ""
     say(f"  {wording.deployment_line(result.deployment)}")
     say(f"  {wording.limits_line(result.deployment)}")
-    say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} in {seconds(trace.duration_s)}{pace}")
+    when = "sent in turn" if result.clients else f"in {seconds(trace.duration_s)}{pace}"
+    say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} {when}")
     if result.values:
         say(f"  Values: {', '.join(f'{name} x{value:g}' for name, value in result.values.items())}")
 
@@ -100,6 +103,8 @@ def _comparison_answer(result: Comparison) -> None:
     say(f"{_where(result)}: {who} meets the SLO for {percent(best)} of {_unit(result)}.", "bold")
     if result.bound_share is not None:
         say(f"No scheduler can exceed {percent(result.bound_share)}.", "bold")
+    elif result.clients:
+        say("The bound does not apply: in a closed loop, the arrivals depend on the policy.")
 
 
 def _policy_tables(result: Comparison) -> None:
@@ -126,6 +131,8 @@ def _policy_tables(result: Comparison) -> None:
             row.insert(3, cell)
     table(rows)
     _own_limits(result)
+    if result.clients:
+        table(wording.closed_loop_rows(result))
     _class_table(result, result)
     _tier_table(result)
     _explanation_table(result)
@@ -153,10 +160,11 @@ def _explanation_table(result: Comparison) -> None:
     for key, name in (("migrations", "Migrations"), ("aborted_migrations", "Migrations aborted")):
         if any(counts := [getattr(metrics, key) for metrics in columns]):
             rows.append([name, *(f"{count:,}" for count in counts)])
-    for part in ("queue", "restore", "prefill"):
+    for part in ("queue", "restore", "prefill", "host"):
         means_s = [getattr(metrics, f"{part}_s")["mean"] for metrics in columns]
         if any(means_s):
-            rows.append([f"Mean TTFT: {part}", *map(seconds, means_s)])
+            name = "Of that, host delay" if part == "host" else f"Mean TTFT: {part}"
+            rows.append([name, *map(seconds, means_s)])
     if result.deployment.dram_bytes or result.deployment.nvme_bytes:
         for tier, name in (("hbm", "HBM"), ("dram", "DRAM"), ("nvme", "NVMe")):
             rows.append([f"Hits in {name}", *(percent(metrics.hit_rates[tier]) for metrics in columns)])
@@ -219,6 +227,8 @@ def prediction(result: Prediction) -> None:
     budget = f"{seconds(result.budget_s)} (TTFT limit {seconds(result.ttft_limit_s)})"
     say(f"L_r is {seconds(result.latency_s)} with γ = {result.gamma:.3f}. Latency budget: {budget}.", "bold")
     say(f"  {wording.deployment_line(result.deployment)}")
+    if result.host_s:
+        say(f"  The host adds {seconds(result.host_s)} to TTFT, outside L_r; the budget allows for it")
     if result.restore_s:
         say(f"  Restoring its hits takes {seconds(result.restore_s)} of `actual` and `max`")
     if result.deployment.dram_bytes or result.deployment.nvme_bytes:
@@ -226,7 +236,7 @@ def prediction(result: Prediction) -> None:
         say(f"  Restorable within the budget: {dram} from DRAM, or {nvme} from NVMe")
     table(
         [
-            ["Regime", "Load", "Prefix", "Time to first token, without queueing"],
+            ["Regime", "Load", "Prefix", "First scheduling to first token"],
             ["zero", "none", "recomputed", seconds(result.zero_s)],
             ["recompute", "actual", "recomputed", seconds(result.recompute_s)],
             ["actual", "actual", "reused", seconds(result.actual_s)],

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from perfmodel.analysis.comparison import Comparison
     from perfmodel.analysis.fitting import FitReport
     from perfmodel.analysis.results import DeploymentSummary
 
@@ -46,8 +47,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def deployment_line(deployment: DeploymentSummary) -> str:
+    split = f"TP{deployment.tp}" + (f", EP{deployment.ep}" if deployment.ep > 1 else "")
     return (
-        f"{deployment.model} on {deployment.hardware}, TP{deployment.tp}, {deployment.weights} weights, "
+        f"{deployment.model} on {deployment.hardware}, {split}, {deployment.weights} weights, "
         f"{deployment.kv_dtype} KV"
     )
 
@@ -60,6 +62,18 @@ def limits_line(deployment: DeploymentSummary) -> str:
         f"{deployment.chunk:,} tokens a step, batches of {deployment.max_batch:,}, "
         f"{deployment.kv_tokens:,} KV tokens, {caching}"
     )
+
+
+def closed_loop_rows(result: Comparison) -> Rows:
+    return [["Policy", "Makespan", "Completed/s", "Mean TTFT", "Mean TPOT", "Mean E2E"]] + [
+        [
+            name,
+            seconds(metrics.span_s if metrics.completed else None),
+            f"{metrics.completed / metrics.span_s:,.2f}",
+            *(seconds(times["mean"]) for times in (metrics.ttft_s, metrics.tpot_s, metrics.e2e_s)),
+        ]
+        for name, metrics in result.policies.items()
+    ]
 
 
 def kernel_rows(report: FitReport) -> Rows:

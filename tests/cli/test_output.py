@@ -20,7 +20,7 @@ POLICY_KEYS = {
 COLUMNS = (
     "policy,request,class,tier,replica,status,arrival_s,input_tokens,output_tokens,ttft_s,tpot_s,e2e_s,"
     "met_slo,queue_s,restore_s,prefill_s,hbm_hit_tokens,dram_hit_tokens,nvme_hit_tokens,preemptions,"
-    "migrations,cause,remote_hit_tokens,aborted_migrations"
+    "migrations,cause,remote_hit_tokens,aborted_migrations,host_s"
 )
 
 
@@ -38,7 +38,7 @@ def test_predict_keys_follow_the_budget_equations():
     assert 0 < found["zero_s"] <= found["recompute_s"]
     assert found["actual_s"] < found["recompute_s"]
     assert found["latency_s"] == pytest.approx(found["gamma"] * (found["actual_s"] + found["max_s"]) / 2)
-    assert found["budget_s"] == pytest.approx(2 - found["latency_s"])
+    assert found["budget_s"] == pytest.approx(2 - found["host_s"] - found["latency_s"])
 
 
 @pytest.mark.parametrize("objective", ["requests", "tokens"])
