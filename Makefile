@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench models reports
+.PHONY: run test lint bench accuracy models reports
 
 run: .venv/run
 	$(BIN)/perfmodel compare --trace mixed
@@ -19,6 +19,13 @@ bench: .venv/run .venv/peer/installed
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
+
+# The measured runs that the shipped overheads and error bars come from.
+MEASURED ?= ../shared/data/closed_loop.csv
+
+accuracy: .venv/run
+	$(BIN)/python -m perfmodel.analysis.validation.shipping $(MEASURED)
+	$(BIN)/perfmodel validate $(MEASURED) --cross-validate --out reports/accuracy
 
 models: .venv/run
 	for model in qwen2.5-72b-mha llama-3.1-70b llama-3.1-405b; do \

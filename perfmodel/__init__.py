@@ -8,11 +8,23 @@ from typing import TYPE_CHECKING, Any
 from perfmodel.errors import InputError, PerfmodelWarning
 
 if TYPE_CHECKING:
-    from perfmodel.api import catalog, compare, export_trace, fit, predict, reproduce, show_trace, upper_bound
+    from perfmodel.api import (
+        calibrate,
+        catalog,
+        compare,
+        export_trace,
+        fit,
+        predict,
+        reproduce,
+        show_trace,
+        upper_bound,
+        validate,
+    )
 
 __all__ = [
     "InputError",
     "PerfmodelWarning",
+    "calibrate",
     "catalog",
     "compare",
     "export_trace",
@@ -21,6 +33,7 @@ __all__ = [
     "reproduce",
     "show_trace",
     "upper_bound",
+    "validate",
 ]
 
 

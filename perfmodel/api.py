@@ -17,10 +17,13 @@ from perfmodel.analysis.prediction import Prediction, Query, predict_request
 from perfmodel.analysis.reproduce.claims import Reproduction
 from perfmodel.analysis.scenario import build_scenario
 from perfmodel.analysis.server import open_server
+from perfmodel.analysis.validation.calibrating import CalibrationReport, calibrate_runs
+from perfmodel.analysis.validation.validating import Validation, validate_runs
 from perfmodel.budget.bundle import Bundle, save_bundle
 from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import write_text
-from perfmodel.report.model_card import FILE_NAME, model_card
+from perfmodel.measurements import read_measurements
+from perfmodel.report.model_card import FILE_NAME, calibration_card, model_card
 from perfmodel.report.reproduction import prepare_folder
 from perfmodel.sim import POLICIES, ROUTERS
 from perfmodel.spec import hardware_names, model_names
@@ -72,6 +75,35 @@ def compare(*, overload: bool = False, requests_out: str | Path | None = None, *
     if requests_out is not None:
         comparison.write_requests(requests_out)
     return comparison
+
+
+def validate(
+    file: str | Path, *, cross_validate: bool = False, out: str | Path | None = None, **options: Any
+) -> Validation:
+    """Predict the runs of a real server in `file`, beside what was measured. `out` gets a page and a plot.
+
+    With `cross_validate`, the overheads and intervals of each (model, hardware, precision) group are
+    fitted to the file's other groups.
+    """
+    from perfmodel.report import accuracy
+
+    scenario = build_scenario(options, replays=True)
+    measurements = read_measurements(file, scenario.hash_block)
+    if out is not None:
+        accuracy.prepare(Path(out))
+    validation = validate_runs(measurements, scenario, cross_validate)
+    if out is not None:
+        accuracy.write_accuracy(validation, Path(out))
+    return validation
+
+
+def calibrate(file: str | Path, out: str | Path, **options: Any) -> CalibrationReport:
+    """Fit host overheads to the measurements in `file`, and write a bundle for `fitted` to `out`."""
+    scenario = build_scenario(options, replays=True)
+    bundle, report = calibrate_runs(read_measurements(file, scenario.hash_block), scenario)
+    save_bundle(bundle, Path(out))
+    write_text(Path(out) / FILE_NAME, calibration_card(report))
+    return report
 
 
 def show_trace(**options: Any) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class Prediction(Result):
     latency_s: float
     ttft_limit_s: float
     host_s: float
-    """The host's delay, which is part of TTFT but of no regime. The budget is what it and L_r leave."""
+    """The host's delay, which is part of TTFT but of no regime. Like a wait, it is spent from the budget."""
     budget_s: float
     restore_s: float
     """The part of `actual_s` and `max_s` that is transfer."""
@@ -80,7 +80,7 @@ def predict_request(server: Server, query: Query) -> Prediction:
     gamma = float(found.request_gamma) if server.scenario.gamma == "request" else fitted.gamma
     latency_s = in_python(estimate.effective_latency_s)(actual_s, max_s, gamma)
     host_s = float(step_model.table.delay_s(query.input))
-    budget_s = in_python(estimate.budget_s)(limit_s - host_s, latency_s)
+    budget_s = in_python(estimate.budget_s)(limit_s, latency_s)
     if query.decodes:
         notes.append(f"Each running decode has {query.context:,} tokens of context; --context changes that.")
     return Prediction(
@@ -95,7 +95,7 @@ def predict_request(server: Server, query: Query) -> Prediction:
         host_s=host_s,
         budget_s=budget_s,
         restore_s=restore_s,
-        restorable_bytes={tier: _restorable_bytes(deployment, tier, budget_s) for tier in _PATHS},
+        restorable_bytes={tier: _restorable_bytes(deployment, tier, budget_s - host_s) for tier in _PATHS},
         assumptions=[*server.assumptions, *notes],
     )
 

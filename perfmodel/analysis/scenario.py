@@ -95,6 +95,7 @@ class Scenario(Spec):
     request_rate: PositiveFloat | None = None
     clients: PositiveInt | None = None
     requests: PositiveInt | None = None
+    length_spread: float | None = Field(default=None, ge=0, lt=1)
     tiers: int | None = Field(default=None, ge=1, le=MAX_TIERS)
     tier_mix: TierMix | None = None
     slo: Annotated[tuple[str, ...], Several] = ()
@@ -131,8 +132,11 @@ class Scenario(Spec):
         return self
 
 
-def build_scenario(options: Mapping[str, Any]) -> Scenario:
-    """Options that are not None, over those of the file that `scenario` names."""
+def build_scenario(options: Mapping[str, Any], replays: bool = False) -> Scenario:
+    """Options that are not None, over those of the file that `scenario` names.
+
+    A command that `replays` measured runs takes its load from them.
+    """
     given = _normalised({key: value for key, value in options.items() if value is not None}, "Options")
     path = given.pop("scenario", None)
     stored = _read(Path(path)) if path is not None else {}
@@ -151,7 +155,7 @@ def build_scenario(options: Mapping[str, Any]) -> Scenario:
     chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
-    if scenario.requests and not scenario.clients:
+    if scenario.requests and not (scenario.clients or replays):
         raise InputError("--requests is the length of a closed loop. Give --clients too, or use --duration.")
     if scenario.tier_mix and not scenario.tiers:
         raise InputError("--tier-mix says how to draw tiers. Say how many, such as --tiers 3.")

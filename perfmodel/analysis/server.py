@@ -5,7 +5,7 @@ import json
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +18,8 @@ from perfmodel.budget.train import DEFAULT_COVERAGE, fit_latency_model
 from perfmodel.errors import InputError, PerfmodelWarning, warn
 from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
 from perfmodel.latency import StepModel, fit_step_model, timings_digest
+from perfmodel.latency.calibration import ErrorBars, default_host, shipped_calibration, widened
+from perfmodel.latency.sources import lenders
 from perfmodel.spec import Deployment, load_hardware, load_model, model_names
 from perfmodel.spec.deployment import DEFAULT_TP
 from perfmodel.spec.units import parse_bytes
@@ -42,17 +44,50 @@ class Server:
 
     @property
     def assumptions(self) -> list[str]:
-        return [
-            "Latencies are simulated from measured kernel timings. They leave out host overheads "
-            "(API server, scheduling, kernel launch), so a real server is likely to be slower.",
-            *self.step_model.notes,
-            *([_OFFLOAD_NOTE] if self.deployment.offloads else []),
-        ]
+        bars = self.error_bars
+        doubt = self.doublings_of_doubt(bars)
+        ttft, tpot = ("{:.2f}-{:.2f}x".format(*widened(each, doubt)) for each in (bars.ttft, bars.tpot))
+        accuracy = (
+            f"With 90% confidence, a real server's mean TTFT is {ttft} the prediction and its mean TPOT "
+            f"{tpot}, at equal concurrency. Near saturation, a queue magnifies that."
+        )
+        return [self.host_assumption, accuracy, *self.timing_assumptions]
+
+    @property
+    def timing_assumptions(self) -> list[str]:
+        return [*self.step_model.notes, *([_OFFLOAD_NOTE] if self.deployment.offloads else [])]
+
+    @property
+    def host_assumption(self) -> str:
+        model, gpu, shipped = self.step_model, self.deployment.hardware, shipped_calibration().error_bars
+        opening = "Latencies are simulated from measured timings, with host overheads fitted to"
+        if model.calibrated_on:
+            return f"{opening} {model.calibrated_on}."
+        carried = "" if gpu.kind in shipped.hardware else f" None of those ran on {gpu.name}."
+        return f"{opening} {shipped.runs:,} published runs of vLLM.{carried}"
+
+    @property
+    def error_bars(self) -> ErrorBars:
+        return self.step_model.error_bars or shipped_calibration().error_bars
+
+    def doublings_of_doubt(self, bars: ErrorBars) -> float:
+        """Assumed: an untried GPU widens an interval as one doubling does, borrowed timings as two."""
+        gpu = self.deployment.hardware
+        is_borrowed = self.step_model.basis == "shipped" and lenders(gpu) != [gpu.kind]
+        return (gpu.kind not in bars.hardware) + 2.0 * is_borrowed
 
     @cached_property
     def step_model(self) -> StepModel:
-        if self.bundle:
-            return self.bundle.step_model
+        if self.bundle is None:
+            fitted = self._fitted_step_model()
+            return replace(fitted, host=default_host(fitted.basis))
+        stored = self.bundle.step_model
+        if _step_inputs(self.deployment) == _step_inputs(self.bundle.deployment):
+            return stored
+        carried = {name: getattr(stored, name) for name in ("host", "calibrated_on", "error_bars")}
+        return replace(self._fitted_step_model(), **carried)
+
+    def _fitted_step_model(self) -> StepModel:
         timings = [Path(name) for name in self.scenario.timings]
 
         def fit() -> StepModel:
@@ -70,8 +105,7 @@ class Server:
     def latency_model(self) -> LatencyModel:
         trained_for = self.deployment.model_dump(exclude=_IGNORED_IN_TRAINING)
         coverage = self.scenario.coverage or DEFAULT_COVERAGE
-        if self.bundle:
-            stored = self.bundle.latency_model
+        if self.bundle and (stored := self.bundle.latency_model):
             coverage = self.scenario.coverage or stored.scores.target_coverage
             same = trained_for == self.bundle.deployment.model_dump(exclude=_IGNORED_IN_TRAINING)
             if same and coverage == stored.scores.target_coverage:
@@ -87,13 +121,17 @@ class Server:
         return _cached(LatencyModel, [trained_for, coverage, step_model.to_dict(), sources], fit)
 
 
-def open_server(scenario: Scenario) -> Server:
+def open_server(scenario: Scenario, measured: bool = False) -> Server:
+    """A `measured` server is one that a benchmark ran on. Its defaults are a stock server's."""
     if scenario.fitted is None:
-        return Server(scenario, _deployment(scenario, {}), None)
+        return Server(scenario, _deployment(scenario, {}, measured), None)
     if scenario.timings:
         raise InputError("--fitted has its step times already, so --timings would go unused. Give one.")
     bundle = load_bundle(Path(scenario.fitted))
     deployment = _deployment(scenario, dict(bundle.deployment))
+    # Calibrated overheads carry over to any deployment that the shipped timings cover.
+    if bundle.step_model.calibrated_on and bundle.step_model.basis == "shipped":
+        return Server(scenario, deployment, bundle)
     for key in _step_inputs(deployment):
         asked, fitted = getattr(deployment, key), getattr(bundle.deployment, key)
         if _step_inputs(deployment)[key] != _step_inputs(bundle.deployment)[key]:
@@ -114,16 +152,21 @@ def _step_inputs(deployment: Deployment) -> dict[str, Any]:
     }
 
 
-def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
+def _deployment(scenario: Scenario, fields: dict[str, Any], measured: bool = False) -> Deployment:
     """The scenario's options over `fields`, with defaults for the rest."""
+    stored = dict(fields)
     if scenario.model or "model" not in fields:
         fields["model"] = load_model(scenario.model or DEFAULT_MODEL)
     if scenario.hardware or "hardware" not in fields:
         fields["hardware"] = load_hardware(scenario.hardware or DEFAULT_HARDWARE)
     model, gpu = fields["model"], fields["hardware"]
+    if stored:
+        _drop_outdated(fields, stored, scenario)
+    is_stock = scenario.preset == "vllm" or (measured and scenario.preset is None)
+    if is_stock:
+        fields |= {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch, "weights": model.precision}
     if scenario.preset == "vllm":
-        fields |= {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch}
-        fields |= {"weights": model.precision, "kv_dtype": "bf16"}
+        fields["kv_dtype"] = "bf16"
     is_named = (scenario.model or DEFAULT_MODEL).lower() in model_names()
     lowest = next(precision for precision in ("nvfp4", "fp8", "bf16") if precision in gpu.flops)
     fields.setdefault("weights", lowest if is_named and model.precision != "mxfp4" else model.precision)
@@ -133,7 +176,7 @@ def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
     for tier, gib_per_gpu in (("dram", gpu.dram_gib), ("nvme", gpu.nvme_gib)):
         if (size := getattr(scenario, tier)) is not None:
             fields[f"{tier}_bytes"] = parse_bytes(size, f"--{tier}")
-        elif scenario.preset == "vllm":
+        elif is_stock:
             fields[f"{tier}_bytes"] = 0.0
         fields.setdefault(f"{tier}_bytes", gib_per_gpu * 2**30 * fields.get("tp", DEFAULT_TP))
     deployment = Deployment.parse(fields)
@@ -141,6 +184,21 @@ def _deployment(scenario: Scenario, fields: dict[str, Any]) -> Deployment:
     if kv_bytes > hbm_bytes - deployment.weight_bytes:
         warn(f"--kv-tokens comes to {kv_bytes / 1e9:,.0f} GB, more than the weights leave of the HBM.")
     return deployment
+
+
+def _drop_outdated(fields: dict[str, Any], stored: dict[str, Any], scenario: Scenario) -> None:
+    """Forget those of a bundle's settings that followed from one that the scenario changes."""
+    asked = fields | scenario.model_dump(include={"tp", "weights", "kv_dtype"}, exclude_none=True)
+    followers = {
+        "model": ("ep", "kv_tokens"),
+        "hardware": ("kv_tokens",),
+        "tp": ("ep", "kv_tokens"),
+        "weights": ("kv_dtype", "kv_tokens"),
+        "kv_dtype": ("kv_tokens",),
+    }
+    for key, names in followers.items():
+        for name in names if asked[key] != stored[key] else ():
+            fields.pop(name, None)
 
 
 def _cached(kind: type[Fit], key: object, make: Callable[[], Fit]) -> Fit:

@@ -18,7 +18,8 @@ FILE_NAME = "bundle.json"
 class Bundle:
     deployment: Deployment
     step_model: StepModel
-    latency_model: LatencyModel
+    latency_model: LatencyModel | None
+    """None where the estimators are left to be trained on first use."""
 
 
 def save_bundle(bundle: Bundle, folder: Path) -> None:
@@ -26,7 +27,7 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
         "format_version": FORMAT_VERSION,
         "deployment": bundle.deployment.model_dump(),
         "step_model": bundle.step_model.to_dict(),
-        "latency_model": bundle.latency_model.to_dict(),
+        "latency_model": bundle.latency_model and bundle.latency_model.to_dict(),
     }
     write_text(folder / FILE_NAME, json.dumps(stored, separators=(",", ":"), allow_nan=False) + "\n")
 
@@ -41,7 +42,7 @@ def load_bundle(folder: Path) -> Bundle:
         return Bundle(
             Deployment.parse(stored["deployment"], path),
             StepModel.from_dict(stored["step_model"], path),
-            LatencyModel.from_dict(stored["latency_model"]),
+            None if stored["latency_model"] is None else LatencyModel.from_dict(stored["latency_model"]),
         )
     except InputError:
         raise

@@ -8,15 +8,17 @@ from typing import Annotated, Any
 import typer
 
 import perfmodel
-from perfmodel.cli import terminal, views
+from perfmodel.cli import accuracy_views, terminal, views
 from perfmodel.cli.options import (
     CLOSED_LOOP,
     COMMON,
     DEPLOYMENT,
     GAMMA,
     JSON,
+    MEASURED_SERVER,
     OBJECTIVE,
     POLICIES,
+    RUNS,
     WORKLOAD,
     own,
     takes,
@@ -104,6 +106,35 @@ def bound(**options: Any) -> None:
 def compare(**options: Any) -> None:
     """Simulate scheduling policies side by side, each as a share of the bound."""
     _answer(perfmodel.compare, views.comparison, options | {"overload": not options["as_json"]})
+
+
+_Measurements = Annotated[
+    str, typer.Argument(metavar="FILE", help="Summary rows, a measured trace, or vLLM's or AIPerf's results.")
+]
+
+
+@app.command()
+@takes(
+    COMMON,
+    MEASURED_SERVER,
+    RUNS,
+    out=own(str, "--out", "DIR", "Write a page with a plot and the worst cases here."),
+    cross_validate=own(bool, "--cross-validate", None, "Fit each group's overheads to the other groups."),
+)
+def validate(file: _Measurements, **options: Any) -> None:
+    """Set predictions beside the measurements of a real server."""
+    _answer(perfmodel.validate, accuracy_views.validation, options | {"file": file})
+
+
+@app.command()
+@takes(COMMON, MEASURED_SERVER, RUNS)
+def calibrate(
+    file: _Measurements,
+    out: Annotated[str, typer.Option(metavar="DIR", help="Write the bundle here.")],
+    **options: Any,
+) -> None:
+    """Fit host overheads to the measurements of your own server."""
+    _answer(perfmodel.calibrate, accuracy_views.calibration, options | {"file": file, "out": out})
 
 
 @app.command()

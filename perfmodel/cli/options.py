@@ -77,6 +77,27 @@ CLOSED_LOOP: Flags = {
     ),
 }
 
+RUNS: Flags = {
+    "length_spread": _load(
+        float, "--length-spread", "X", "How far under nominal a run's lengths go; 0 is fixed.", "0.2"
+    ),
+    "requests": _load(int, "--requests --num-prompts", "N", "Requests in a run.", "10 a client"),
+    "clients": _load(int, "--clients --concurrency --max-concurrency", "N", "A run's most requests at once."),
+    "request_rate": _load(float, "--request-rate", "R", "Requests a second, of a run without start times."),
+    "hash_block": WORKLOAD["hash_block"],
+    "seed": _load(int, "--seed", "N", "For the lengths and arrivals that a file lacks.", "0"),
+}
+# A measured server is a stock one unless the file or a flag says otherwise.
+MEASURED_SERVER: Flags = DEPLOYMENT | {
+    "preset": _server(str, "--preset", "NAME", "paper, or vllm for a bf16 KV cache too."),
+    "replicas": _server(int, "--replicas", "N", "Copies of the model.", "1"),
+    "chunk": _server(int, "--chunk --max-num-batched-tokens", "N", "Tokens a step, with decodes.", "vLLM's"),
+    "max_batch": _server(int, "--max-batch --max-num-seqs", "N", "Requests that run at once.", "vLLM's"),
+    "dram": _server(str, "--dram", "SIZE", "A replica's DRAM for KV, as in 512GiB.", "0"),
+    "nvme": _server(str, "--nvme", "SIZE", "A replica's NVMe for KV, as in 8TB.", "0"),
+}
+del MEASURED_SERVER["coverage"]
+
 OBJECTIVE: Flags = {
     "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests"),
     "value": own(list[str], "--value", "NAME=X", "Count a class or tier X times, as in tier0=4. Repeatable."),

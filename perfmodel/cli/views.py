@@ -228,7 +228,7 @@ def prediction(result: Prediction) -> None:
     say(f"L_r is {seconds(result.latency_s)} with γ = {result.gamma:.3f}. Latency budget: {budget}.", "bold")
     say(f"  {wording.deployment_line(result.deployment)}")
     if result.host_s:
-        say(f"  The host adds {seconds(result.host_s)} to TTFT, outside L_r; the budget allows for it")
+        say(f"  The host adds {seconds(result.host_s)} to TTFT, which is spent from that budget")
     if result.restore_s:
         say(f"  Restoring its hits takes {seconds(result.restore_s)} of `actual` and `max`")
     if result.deployment.dram_bytes or result.deployment.nvme_bytes:

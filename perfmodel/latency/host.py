@@ -1,4 +1,4 @@
-"""The time that a server's host adds to its kernels."""
+"""The time that a whole server adds to its kernels."""
 
 from dataclasses import replace
 
@@ -10,6 +10,7 @@ from perfmodel.spec.base import Spec
 
 GRAPH_TOKENS = 512
 """The largest step for which vLLM captures a CUDA graph by default."""
+_COMPUTE_BOUND_TOKENS = (2048, 8192)
 
 
 class HostOverheads(Spec):
@@ -23,12 +24,18 @@ class HostOverheads(Spec):
     """Preparing one request's part of a step, and handling its token."""
     eager_launch_s: NonNegativeFloat = 0.0
     """Launching one layer's kernels without a CUDA graph. The GPU runs meanwhile, so this is a floor."""
+    sustained_slowdown: NonNegativeFloat = 0.0
+    """The share by which compute-bound work takes longer in a busy server than in a kernel benchmark."""
 
     def applied_to(self, table: StepTable, layers: int) -> StepTable:
-        sequences = table.sequences
+        tokens, sequences, prefill = table.tokens, table.sequences, table.prefill
+        fewer, more = _COMPUTE_BOUND_TOKENS
+        token_s = (tokens(more) - tokens(fewer)) / (more - fewer)
+        tokens = Curve(tokens.knots, tokens.seconds + self.sustained_slowdown * token_s * tokens.knots)
         return replace(
             table,
-            tokens=_launch_bound(table.tokens, layers * self.eager_launch_s),
+            tokens=_launch_bound(tokens, layers * self.eager_launch_s),
+            prefill=replace(prefill, seconds=prefill.seconds * (1 + self.sustained_slowdown)),
             sequences=Curve(sequences.knots, sequences.seconds + self.sequence_s * sequences.knots),
             host_step_s=table.host_step_s + self.step_s,
             request_delay_s=table.request_delay_s + self.request_s,
@@ -39,7 +46,9 @@ class HostOverheads(Spec):
 def _launch_bound(tokens: Curve, floor_s: float) -> Curve:
     if tokens(GRAPH_TOKENS + 1) >= floor_s:
         return tokens
-    # A knot beyond the floor's reach keeps the last segment's slope, which runs on for ever.
-    far = max(tokens.knots[-1], 2 * GRAPH_TOKENS) * 2.0 ** np.arange(0, 12, 2)
-    knots = np.unique(np.r_[tokens.knots, GRAPH_TOKENS, GRAPH_TOKENS + 1, far[tokens(far / 16) < floor_s]])
+    # Knots on both sides of where the curve leaves the floor. The last two keep its final slope.
+    knots = np.union1d(tokens.knots, [GRAPH_TOKENS, GRAPH_TOKENS + 1])
+    knots = np.append(knots, knots[-1] * 2.0 ** np.arange(1, 21))
+    crossing = np.floor(np.interp(floor_s, tokens(knots), knots))
+    knots = np.union1d(knots[knots <= max(tokens.knots[-1], crossing)], crossing + np.arange(3))
     return Curve(knots, np.where(knots > GRAPH_TOKENS, np.maximum(tokens(knots), floor_s), tokens(knots)))

@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from perfmodel.errors import InputError
 from perfmodel.files import check_format_version
+from perfmodel.latency.calibration import Basis, ErrorBars
 from perfmodel.latency.host import HostOverheads
 from perfmodel.latency.table import Curve, Floats, StepTable, Surface
 from perfmodel.spec.base import Spec
@@ -48,7 +49,10 @@ class _Stored(Spec):
     measured: MeasuredRange
     notes: list[str]
     layers: PositiveInt = 1
+    basis: Basis = "shipped"
     host: HostOverheads = HostOverheads()
+    calibrated_on: str = ""
+    error_bars: ErrorBars | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,12 @@ class StepModel:
     notes: tuple[str, ...] = ()
     """What is extrapolated or borrowed for this deployment, whatever the workload."""
     layers: int = 1
+    basis: Basis = "shipped"
     host: HostOverheads = HostOverheads()  # noqa: RUF009 - it is frozen
+    calibrated_on: str = ""
+    """The user's file that `host` was fitted to, if any."""
+    error_bars: ErrorBars | None = None
+    """None for the shipped ones."""
 
     @cached_property
     def table(self) -> StepTable:
@@ -92,7 +101,10 @@ class StepModel:
             "measured": self.measured.model_dump(),
             "notes": list(self.notes),
             "layers": self.layers,
+            "basis": self.basis,
             "host": self.host.model_dump(),
+            "calibrated_on": self.calibrated_on,
+            "error_bars": self.error_bars and self.error_bars.model_dump(mode="json"),
         }
 
     @classmethod
@@ -106,7 +118,8 @@ class StepModel:
             table = _step_table(stored.table)
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(f"{source}: {str(error).rstrip('.')}. Run `perfmodel fit` again.") from None
-        return cls(table, stored.kernels, stored.measured, tuple(stored.notes), stored.layers, stored.host)
+        rest = {name: value for name, value in stored if name not in ("format_version", "table", "notes")}
+        return cls(gpu_table=table, notes=tuple(stored.notes), **rest)
 
 
 def _plain(part: Curve | Surface | float) -> Any:

@@ -1,6 +1,7 @@
 """The step-time model as small monotone tables, which the engine and the bound both read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -43,6 +44,12 @@ class Surface:
         return left + across * (right - left)
 
 
+def _slowed(part: Any, factor: float) -> Any:
+    return (
+        replace(part, seconds=part.seconds * factor) if isinstance(part, Curve | Surface) else part * factor
+    )
+
+
 NO_SURFACE = Surface(np.array([0.0, 1.0]), np.array([0.0, 1.0]), np.zeros((2, 2)))
 
 
@@ -74,6 +81,10 @@ class StepTable:
     def delay_s(self, input_tokens: ArrayLike) -> Floats:
         """How much later a request's client sees its tokens than the replica makes them."""
         return self.request_delay_s + self.input_token_delay_s * np.asarray(input_tokens, dtype=np.float64)
+
+    def slowed(self, factor: float) -> "StepTable":
+        """Every time, `factor` times as long."""
+        return StepTable(**{name: _slowed(part, factor) for name, part in vars(self).items()})
 
     def step_s(self, decodes: int = 0, context: int = 0, chunks: ArrayLike = ()) -> float:
         """One step of `decodes` over `context` cached tokens in total, plus (tokens, cached) chunks."""

@@ -1,6 +1,7 @@
 """The page that goes with a fitted bundle."""
 
 from perfmodel.analysis.fitting import FitReport
+from perfmodel.analysis.validation.calibrating import CalibrationReport
 from perfmodel.report import wording
 from perfmodel.report.wording import markdown_table, markdown_text
 
@@ -18,7 +19,7 @@ Step times and latency estimators for one replica: {wording.limits_line(report.d
 
 ## Step time
 
-Boosted fits of measured kernel timings over a roofline, scored on shapes that they did not see.
+Fitted to measured timings, and scored on shapes or sizes that the fit did not see.
 Timings: {markdown_text("; ".join(sources))}.
 
 {markdown_table(wording.kernel_rows(report))}
@@ -37,6 +38,25 @@ They are not errors against a real server.
 γ is calibrated to cover {wording.percent(report.target_coverage)} of executions.
 
 {markdown_table(wording.gamma_rows(report))}
+
+## Limits
+
+{limits}
+"""
+
+
+def calibration_card(report: CalibrationReport) -> str:
+    limits = "\n".join(f"- {markdown_text(line)}" for line in report.assumptions)
+    return f"""\
+# {markdown_text(wording.deployment_line(report.deployment))}
+
+Step times for one replica ({wording.limits_line(report.deployment)}), with host overheads fitted to
+{wording.counted(report.runs, "measured run")}. `perfmodel calibrate` wrote this folder. Give it to
+any command as `--fitted DIR`. The latency estimators are trained on first use.
+
+{markdown_table(wording.calibration_rows(report))}
+
+The errors are on the runs that were fitted. For held-out ones, run `perfmodel validate` on other runs.
 
 ## Limits
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from perfmodel.errors import InputError
 from perfmodel.files import write_text
+from perfmodel.report.folder import claim_folder
 from perfmodel.report.wording import Rows, markdown_table, markdown_text
 
 if TYPE_CHECKING:
@@ -28,19 +27,8 @@ def _openings(paper: str) -> dict[str, str]:
 
 
 def prepare_folder(paper: str, out: Path) -> None:
-    """Fail before the long work if the report could not be written, or would replace other files."""
-    try:
-        for name, opening in _openings(paper).items():
-            if (out / name).exists() and not (out / name).read_bytes().startswith(opening.encode()):
-                raise InputError(
-                    f"{out / name} was not written by `reproduce {paper}`, and would be replaced. "
-                    "Give another folder as --out."
-                )
-        (out / FIGURES).mkdir(parents=True, exist_ok=True)
-        for folder in (out, out / FIGURES):
-            tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}. Give another folder as --out.") from error
+    claim_folder(out, f"reproduce {paper}", _openings(paper))
+    claim_folder(out / FIGURES, f"reproduce {paper}", {})
 
 
 def write_report(result: Reproduction, blocks: list[str]) -> None:

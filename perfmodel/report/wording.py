@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from perfmodel.analysis.comparison import Comparison
     from perfmodel.analysis.fitting import FitReport
     from perfmodel.analysis.results import DeploymentSummary
+    from perfmodel.analysis.validation.calibrating import CalibrationReport
 
 Rows = list[list[str]]
 """A table, its header first."""
 
 
 def seconds(value: float | None) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return "-"
     if math.isinf(value):
         return "no limit"
@@ -28,7 +29,7 @@ def seconds(value: float | None) -> str:
 
 def percent(share: float | None) -> str:
     """Never 100% for less than all, nor 0% for more than none."""
-    if share is None:
+    if share is None or math.isnan(share):
         return "-"
     if 0.9995 <= share < 1:
         return ">99.9%"
@@ -100,6 +101,27 @@ def gamma_rows(report: FitReport) -> Rows:
             seconds(score["wasted_s"]),
         ]
         for kind, score in (("per model", report.gamma_per_model), ("per request", report.gamma_per_request))
+    ]
+
+
+def calibration_rows(report: CalibrationReport) -> Rows:
+    overheads = {
+        "request_s": ("Per request, ms", 1e3),
+        "input_token_s": ("Per input token, µs", 1e6),
+        "step_s": ("Per step, ms", 1e3),
+        "sequence_s": ("Per sequence, µs", 1e6),
+        "eager_launch_s": ("Eager launch of a layer, ms", 1e3),
+        "sustained_slowdown": ("Sustained slowdown, %", 100),
+    }
+    fits = (report.before, report.after)
+    return [
+        ["Overhead", "Before", "After"],
+        *(
+            [name, *(f"{fit.host[key] * unit:,.3g}" for fit in fits)]
+            for key, (name, unit) in overheads.items()
+        ),
+        ["Mean TTFT error", *(percent(fit.ttft_mape) for fit in fits)],
+        ["Mean TPOT error", *(percent(fit.tpot_mape) for fit in fits)],
     ]
 
 

@@ -188,8 +188,8 @@ def _send_next(sim: Cluster, send_s: float) -> None:
     clock, r = sim.clock, sim.clock.released
     while r > clock.sent and sim.requests[r - 1].arrival_s > send_s:
         if r < len(sim.requests):
-            sim.requests[r].arrival_s = sim.requests[r - 1].arrival_s
+            sim.requests[r].arrival_s = max(sim.requests[r - 1].arrival_s, sim.requests[r].due_s)
         r -= 1
     if r < len(sim.requests):
-        sim.requests[r].arrival_s = send_s
+        sim.requests[r].arrival_s = max(send_s, sim.requests[r].due_s)
     clock.released = min(clock.released + 1, len(sim.requests))

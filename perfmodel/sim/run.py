@@ -70,11 +70,12 @@ def simulate(
     estimators: Estimators | None = None,
     exact: bool = False,
     clients: int | None = None,
+    paced: bool = False,
     record_sightings: bool = False,
     watch: Callable[[Cluster], None] | None = None,
     events_per_call: int = EVENTS_PER_CALL,
 ) -> Outcome:
-    """With `clients`, the trace's times are ignored: each client sends a request when its last one ends."""
+    """With `clients`, each sends a request when its last one ends, and if `paced`, not before its time."""
     if policy.needs_estimators and estimators is None:
         raise ValueError(f"{policy.name} needs estimators")
     started = time.perf_counter()
@@ -95,7 +96,7 @@ def simulate(
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
         cluster.clock.is_closed_loop = True
-        requests["arrival_s"] = 0.0
+        requests["arrival_s"] = requests["due_s"] = trace.arrival_s if paced else 0.0
     laid_out = time.perf_counter()
     run = _bind(cluster, hidden, policy)
     compiled = time.perf_counter()

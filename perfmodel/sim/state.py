@@ -25,6 +25,8 @@ LANES = 3
 
 class Request(Record):
     arrival_s: float
+    due_s: float
+    """In a closed loop, the earliest that it may be sent."""
     delay_s: float
     """Host time by which its client sees every token later than the replica makes it."""
     ttft_limit_s: float

@@ -38,7 +38,7 @@ def test_predict_keys_follow_the_budget_equations():
     assert 0 < found["zero_s"] <= found["recompute_s"]
     assert found["actual_s"] < found["recompute_s"]
     assert found["latency_s"] == pytest.approx(found["gamma"] * (found["actual_s"] + found["max_s"]) / 2)
-    assert found["budget_s"] == pytest.approx(2 - found["host_s"] - found["latency_s"])
+    assert found["budget_s"] == pytest.approx(2 - found["latency_s"])
 
 
 @pytest.mark.parametrize("objective", ["requests", "tokens"])

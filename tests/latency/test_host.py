@@ -34,3 +34,14 @@ def test_launches_leave_graphed_and_long_steps_alone():
     assert table.tokens([1, 512, 513, 2000, 5000, 10**6]) == pytest.approx(
         [1e-5, 0.00512, 0.03, 0.03, 0.05, 10]
     )
+
+
+@pytest.mark.parametrize("knots", [KNOTS, np.array([0.0, 1.0]), np.array([0.0, 16_384.0])])
+@pytest.mark.parametrize("floor_s", [0.001, 0.006, 0.03, 0.5, 10])
+def test_launches_are_a_floor_under_steps_too_large_for_a_graph(knots, floor_s):
+    gpu = replace(GPU, tokens=Curve(knots, knots * TOKEN_S))
+    table = HostOverheads(eager_launch_s=floor_s / LAYERS).applied_to(gpu, LAYERS)
+    tokens = np.append(np.arange(1, 20_000), 2 ** np.arange(15, 24))
+    expected_s = np.maximum(tokens * TOKEN_S, np.where(tokens > 512, floor_s, 0))
+    np.testing.assert_allclose(table.tokens(tokens), expected_s, rtol=1e-9)
+    assert not (table.tokens.knots % 1).any()

@@ -24,20 +24,26 @@ class Experiment:
     server: Server
     trace: Trace
     clients: int | None = None
-    """A closed loop of this many clients, which ignores the trace's times."""
+    """At most this many requests are under way. The next is sent when one ends, but not before its time."""
     replicas: int = 1
 
-    def replay(self, host: HostOverheads | None = None) -> Replay:
+    @property
+    def group(self) -> str:
+        deployment = self.server.deployment
+        return f"{deployment.model.name} on {deployment.hardware.name}, {deployment.weights}"
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether arrivals keep to a clock, so that a slower server builds a longer queue."""
+        return self.trace.duration_s > 0
+
+    def replay(self, host: HostOverheads | None = None, slowdown: float = 1.0) -> Replay:
         """Under stock vLLM's scheduler, with `host` in place of the server's own overheads."""
         model = self.server.step_model
-        table = (model if host is None else replace(model, host=host)).table
+        table = (model if host is None else replace(model, host=host)).table.slowed(slowdown)
+        deployment, policy = self.server.deployment, load_policy("fcfs", self.server.scenario.router)
         outcome = simulate(
-            self.trace,
-            self.server.deployment,
-            table,
-            load_policy("fcfs"),
-            self.replicas,
-            clients=self.clients,
+            self.trace, deployment, table, policy, self.replicas, clients=self.clients, paced=True
         )
         gaps = self.trace.output_tokens - 1
         return Replay(outcome.ttft_s, (outcome.e2e_s - outcome.ttft_s) / np.where(gaps > 0, gaps, np.nan))
