@@ -1,7 +1,7 @@
 """Every `perfmodel` command and Python example in the docs runs, and every link leads somewhere.
 
-A page's examples run in order, in one empty folder. A fenced block whose first line is `# NAME.toml`
-or `# NAME.py` is saved there first.
+A page's examples run in order, in one empty folder. A fenced block whose first line is `# NAME.toml`,
+`# NAME.py` or `# NAME.csv` is saved there first.
 """
 
 import re
@@ -49,7 +49,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     blocks = FENCED.findall(text)
     for _, body in blocks:
-        if named := re.match(r"# (\S+\.(?:toml|py))\n", body):
+        if named := re.match(r"# (\S+\.(?:toml|py|csv))\n", body):
             Path(named[1]).write_text(body, encoding="utf-8")
     for command in commands_in(text):
         assert run(shortened(command)).stdout

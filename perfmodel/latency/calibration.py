@@ -28,8 +28,6 @@ class ErrorBars(Spec):
     """The range of measured over predicted means, in 90% of runs that the fit did not see."""
 
     ttft: Factors
-    crowded_ttft: Factors
-    """Where KV memory is nearly full. A small error in its size then decides whether requests queue."""
     tpot: Factors
     sizes: dict[str, Factors]
     """The least and the most that was measured, of each size of a run."""

@@ -42,7 +42,8 @@ def test_isolated_ttft_and_default_slos_include_it(servers):
 
 def test_it_comes_out_of_the_budget_and_stays_out_of_l_r(servers, capsys):
     quick, slow = (predict_request(server, Query(input=3000)) for server in servers)
-    assert (quick.host_s, slow.host_s, quick.budget_s - slow.budget_s) == pytest.approx((0, 0.8, 0.8))
+    assert (quick.host_s, slow.host_s, slow.budget_s) == pytest.approx((0, 0.8, 2 - slow.latency_s))
+    assert slow.restorable_bytes["dram"] < 0.7 * quick.restorable_bytes["dram"]
     assert (slow.latency_s, slow.zero_s, slow.ttft_limit_s) == (quick.latency_s, quick.zero_s, 2)
     views.prediction(slow)
     assert "The host adds 800 ms" in capsys.readouterr().out

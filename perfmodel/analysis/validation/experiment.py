@@ -37,11 +37,19 @@ class Experiment:
         """Whether arrivals keep to a clock, so that a slower server builds a longer queue."""
         return self.trace.duration_s > 0
 
-    def replay(self, host: HostOverheads | None = None, slowdown: float = 1.0) -> Replay:
-        """Under stock vLLM's scheduler, with `host` in place of the server's own overheads."""
+    def replay(self, host: HostOverheads | None = None, slowdown: float = 1.0, memory: float = 1.0) -> Replay:
+        """Under stock vLLM's scheduler, with `host` in place of the server's own overheads.
+
+        `slowdown` scales every time, and `memory` the KV capacity.
+        """
         model = self.server.step_model
         table = (model if host is None else replace(model, host=host)).table.slowed(slowdown)
         deployment, policy = self.server.deployment, load_policy("fcfs", self.server.scenario.router)
+        if memory != 1:
+            longest = int((self.trace.input_tokens + self.trace.output_tokens).max())
+            least = longest + (deployment.window_blocks + 1) * deployment.block_size
+            kv_tokens = max(int(memory * deployment.kv_capacity_tokens), least)
+            deployment = deployment.model_copy(update={"kv_tokens": kv_tokens})
         outcome = simulate(
             self.trace, deployment, table, policy, self.replicas, clients=self.clients, paced=True
         )

@@ -10,9 +10,10 @@ from perfmodel.budget.conformal import conformal_quantile
 from perfmodel.latency.calibration import COVERAGE, ErrorBars, Factors, widened
 from perfmodel.workload.trace import Floats
 
-CROWDED_SHARE = 0.8
-FEWEST_RUNS = 19
-"""With fewer, no rank lies as far out as 5% on each side."""
+MEMORY_DOUBT = 0.25
+"""Assumed: how far a server's KV capacity may lie from the one derived from HBM."""
+FEWEST_RUNS = 9
+"""With fewer, not even the worst error promises 90%."""
 
 
 def sizes_of(experiment: Experiment, replay: Replay) -> dict[str, float]:
@@ -30,14 +31,13 @@ def sizes_of(experiment: Experiment, replay: Replay) -> dict[str, float]:
 
 def _is_crowded(experiment: Experiment, sizes: dict[str, float]) -> bool:
     tokens = sizes["concurrency"] * (sizes["input_tokens"] + sizes["output_tokens"])
-    return tokens > CROWDED_SHARE * experiment.server.deployment.kv_capacity_tokens
+    return tokens > (1 - MEMORY_DOUBT) * experiment.server.deployment.kv_capacity_tokens
 
 
 def _factors(ratios: Floats) -> Factors:
-    """Split conformal on each side, and never so lopsided that the prediction itself lies outside."""
-    scores, side = np.log(ratios[np.isfinite(ratios)]), (1 + COVERAGE) / 2
-    low, high = (max(0.0, conformal_quantile(sign * scores, side)) for sign in (-1, 1))
-    return round(float(np.exp(-low)), 4), round(float(np.exp(high)), 4)
+    """The same factor each way. One group can fill a whole 5% tail, so two tails would each be unsteady."""
+    reach = conformal_quantile(np.abs(np.log(ratios[np.isfinite(ratios)])), COVERAGE)
+    return round(float(np.exp(-reach)), 4), round(float(np.exp(reach)), 4)
 
 
 def learn_error_bars(trials: Sequence[Trial], held_out: Sequence[Replay]) -> ErrorBars | None:
@@ -50,17 +50,11 @@ def learn_error_bars(trials: Sequence[Trial], held_out: Sequence[Replay]) -> Err
         ]
     )
     sizes = [sizes_of(trial.experiment, replay) for trial, replay in pairs]
-    crowded = np.array(
-        [_is_crowded(trial.experiment, each) for trial, each in zip(trials, sizes, strict=True)]
-    )
-    roomy_ttft, crowded_ttft, tpot = ratios[~crowded, 0], ratios[crowded, 0], ratios[:, 1]
-    if min(np.isfinite(roomy_ttft).sum(), np.isfinite(tpot).sum()) < FEWEST_RUNS:
+    if np.isfinite(ratios).sum(axis=0).min() < FEWEST_RUNS:
         return None
-    ttft = _factors(roomy_ttft)
     return ErrorBars(
-        ttft=ttft,
-        crowded_ttft=_factors(np.r_[crowded_ttft, ttft]),
-        tpot=_factors(tpot),
+        ttft=_factors(ratios[:, 0]),
+        tpot=_factors(ratios[:, 1]),
         sizes={
             name: (min(each[name] for each in sizes), max(each[name] for each in sizes)) for name in sizes[0]
         },
@@ -74,11 +68,11 @@ def interval_factors(experiment: Experiment, replay: Replay, bars: ErrorBars) ->
     """A row for TTFT and one for TPOT: the least and the most that the mean may be, over the predicted."""
     sizes = sizes_of(experiment, replay)
     doublings = bars.doublings(sizes) + experiment.server.doublings_of_doubt(bars)
-    ttft = bars.crowded_ttft if _is_crowded(experiment, sizes) else bars.ttft
-    factors = np.array([widened(ttft, doublings), widened(bars.tpot, doublings)])
-    if experiment.is_paced:
-        # A queue magnifies an error in the step time, so the run is replayed at both ends of that.
-        ends = [replay, *(experiment.replay(slowdown=slowdown) for slowdown in factors[1])]
-        middle_s, fast_s, slow_s = (column_means(np.c_[each.ttft_s, each.tpot_s]) for each in ends)
-        factors = np.c_[np.fmin(factors[:, 0], fast_s / middle_s), np.fmax(factors[:, 1], slow_s / middle_s)]
-    return factors
+    factors = np.array([widened(bars.ttft, doublings), widened(bars.tpot, doublings)])
+    # A queue magnifies an error in step time or in KV capacity, so the run is replayed at both ends of those.
+    ends = [experiment.replay(slowdown=slowdown) for slowdown in factors[1]] if experiment.is_paced else []
+    if _is_crowded(experiment, sizes) and not experiment.server.deployment.kv_tokens:
+        ends += [experiment.replay(memory=1 + sign * MEMORY_DOUBT) for sign in (-1, 1)]
+    middle_s, *ends_s = (column_means(np.c_[each.ttft_s, each.tpot_s]) for each in (replay, *ends))
+    candidates = np.column_stack([factors, *(end_s / middle_s for end_s in ends_s)])
+    return np.c_[np.nanmin(candidates, axis=1), np.nanmax(candidates, axis=1)]
