@@ -111,8 +111,9 @@ def _tabulate(fits: dict[str, KernelFit], deployment: Deployment) -> StepTable:
 
 def _measured_range(fits: dict[str, KernelFit], deployment: Deployment) -> MeasuredRange:
     decodes, total_context = measured_decodes(fits["decode_attention"], deployment)
+    expert_tokens = [fits["moe"].largest("tokens")] if "moe" in fits else []
     return MeasuredRange(
-        step_tokens=fits["gemm"].largest("m"),
+        step_tokens=min([fits["gemm"].largest("m"), *expert_tokens]),
         prompt_tokens=fits["prefill_attention"].largest("tokens"),
         decodes=int(decodes),
         context=fits["decode_attention"].largest("context") + 1,

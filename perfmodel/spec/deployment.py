@@ -72,7 +72,8 @@ class Deployment(Spec):
             )
         # MXFP4 experts are widened inside the kernel, so they need no 4-bit arithmetic.
         if self.weights not in gpu.flops and not (model.experts and self.weights == "mxfp4"):
-            raise ValueError(f"{gpu.name} has no {self.weights} kernels. Use {' or '.join(gpu.flops)}")
+            choices = " or ".join(gpu.flops)
+            raise ValueError(f"{gpu.name} has no {self.weights} kernels. Use --weights {choices}")
         if not self._fits():
             raise ValueError(self._too_big())
         if self.kv_blocks <= self.window_blocks:
@@ -88,7 +89,8 @@ class Deployment(Spec):
         return self.kv_blocks > self.window_blocks
 
     def _too_big(self) -> str:
-        larger = (tp for tp in range(self.tp + 1, self.model.heads + 1) if self.model.splits_over(tp))
+        multiples = range(self.tp + self.ep, self.model.heads + 1, self.ep)
+        larger = (tp for tp in multiples if self.model.splits_over(tp))
         fitting = next((tp for tp in larger if self.model_copy(update={"tp": tp})._fits()), None)
         remedy = (
             f"--tp {fitting} would fit" if fitting else "No --tp fits; use smaller weights or larger GPUs"
