@@ -18,8 +18,8 @@ def llama(**options):
 def test_llama_2_7b_steps_within_twice_the_roofline():
     fitted = fit_step_model(llama(), [])
     assert all("A100" in score.device and score.mape < 0.06 for score in fitted.kernels.values())
-    assert 1 < fitted.table.step_s(1, 1024) / (2 * PARAMETERS / 2.039e12) < 2
-    assert 1 < fitted.table.step_s(chunks=[(512, 0)]) / (512 * 2 * PARAMETERS / 312e12) < 2
+    assert 1 < fitted.gpu_table.step_s(1, 1024) / (2 * PARAMETERS / 2.039e12) < 2
+    assert 1 < fitted.gpu_table.step_s(chunks=[(512, 0)]) / (512 * 2 * PARAMETERS / 312e12) < 2
     assert llama().kv_capacity_tokens == pytest.approx((0.9 * 80 * 2**30 - 2 * PARAMETERS) / 2**19, rel=0.03)
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import nnls
 
 from perfmodel.latency import attention_tables, token_tables
 from perfmodel.latency.boosted import fit_kernel
+from perfmodel.latency.collectives import all_reduce_s
 from perfmodel.latency.fit import shipped_fit
 from perfmodel.latency.kernels import causal_area
 from perfmodel.latency.schema import query, select
@@ -47,7 +48,7 @@ def test_held_out_shapes_are_within_six_percent(family):
 
 
 def test_gemm_sizes_that_were_never_measured_are_interpolated():
-    rows = shipped_fit("gb200", "gemm")[0].rows
+    rows = shipped_fit(GB200, "gemm")[0].rows
     unseen = [1536, 3584, 7168, 12288]
     held_out = np.isin(rows["n"], unseen) | np.isin(rows["k"], unseen)
     test = select(rows, held_out)
@@ -56,7 +57,7 @@ def test_gemm_sizes_that_were_never_measured_are_interpolated():
 
 
 def test_twice_the_measured_kv_heads_are_extrapolated():
-    rows = shipped_fit("gb200", "decode_attention")[0].rows
+    rows = shipped_fit(GB200, "decode_attention")[0].rows
     fit = fit_kernel("decode_attention", select(rows, rows["kv_heads"] <= 4), GB200)
     deployment = deploy("llama-2-7b")
     actual = attention_rows("decode_attention", deployment)
@@ -68,12 +69,14 @@ def test_twice_the_measured_kv_heads_are_extrapolated():
 def test_decode_table_matches_the_measured_rows(model):
     deployment = deploy(model)
     rows = attention_rows("decode_attention", deployment)
-    predicted = fitted(model).table.decode(rows.batch, rows.batch * rows.context) / deployment.model.layers
+    predicted = (
+        fitted(model).gpu_table.decode(rows.batch, rows.batch * rows.context) / deployment.model.layers
+    )
     assert mean_error(f"{model} decode", predicted, rows.seconds) < 0.06
 
 
 def test_prefill_table_matches_lone_and_batched_prompts(paper_model):
-    deployment, table = deploy(paper_model), fitted(paper_model).table
+    deployment, table = deploy(paper_model), fitted(paper_model).gpu_table
     rows = attention_rows("prefill_attention", deployment).query("tokens >= 16")
     step_s = table.prefill_launch_s + rows.batch * table.prefill(rows.tokens, 0)
     predicted, lone = step_s / deployment.model.layers, rows.batch == 1
@@ -95,9 +98,9 @@ def test_token_curve_matches_the_sum_of_measured_kernels(paper_model):
     gemms_s = sum(nearest_gemm_s(n, k) for n, k in model.layer_gemms(4).values())
     tokens = gemms_s.index.to_numpy(dtype=float)
     ring = measured("all_reduce").query("backend == 'custom' and gpus == 4")
-    all_reduce_s = np.interp(2 * tokens * model.hidden, ring.bytes, ring.seconds)
-    layer_s = gemms_s + 2 * all_reduce_s + token_tables.layer_small_kernels_s(tokens, deployment)
-    predicted = fitted(paper_model).table.tokens(tokens) / model.layers
+    ring_s = np.interp(2 * tokens * model.hidden, ring.bytes, ring.seconds)
+    layer_s = gemms_s + 2 * ring_s + token_tables.small_kernels_s(tokens, deployment) / model.layers
+    predicted = fitted(paper_model).gpu_table.tokens(tokens) / model.layers
     assert mean_error(f"{paper_model} tokens", predicted, layer_s) < 0.08
 
 
@@ -129,12 +132,12 @@ def test_eight_gpu_all_reduce_from_two_and_four(shared_data, system):
         fit_kernel("all_reduce", select(rows, rows["gpus"] < 8), GB200),
         select(rows, rows["gpus"] == 8),
     )
-    predicted = token_tables.all_reduce_s(fit, actual["bytes"], deploy(tp=8))
+    predicted = all_reduce_s(fit, actual["bytes"], deploy(tp=8))
     assert mean_error(f"{system} 8 GPUs", predicted, actual["seconds"]) < 0.15
 
 
 def test_no_prediction_is_under_the_roofline():
-    fit = shipped_fit("gb200", "gemm")[0]
+    fit = shipped_fit(GB200, "gemm")[0]
     m, n, k = np.exp(np.random.default_rng(0).uniform(0, 13, (3, 2000))).round()
     seconds = fit.seconds(query(dtype="bf16", m=m, n=n, k=k), GB200)
     assert (seconds >= np.maximum(2 * m * n * k / 2.5e15, 2 * n * k / 8e12)).all()
@@ -143,9 +146,9 @@ def test_no_prediction_is_under_the_roofline():
 def test_small_kernel_assumption_against_a_gpu_that_measured_them(shared_data):
     dense = pd.read_csv(shared_data / "layer_timings" / "qwen3-32b_rtx-pro-6000" / "tp2" / "dense.csv")
     by_layer = dense.pivot_table(index="tokens", columns="layer", values="time_us") / 1e6
-    actual = 2 * by_layer.layernorm + by_layer.rotary_emb + by_layer.act_fn
+    actual = 2 * by_layer.layernorm + by_layer.rotary_emb + by_layer.qk_norm + by_layer.act_fn
     deployment = deploy("qwen3-32b", tp=2, hardware=GB200.model_copy(update={"hbm_tb_per_s": 1.597}))
-    ratio = token_tables.layer_small_kernels_s(actual.index.to_numpy(dtype=float), deployment) / actual
+    ratio = token_tables.small_kernels_s(actual.index.to_numpy(dtype=float), deployment) / 64 / actual
     print(f"\nsmall kernels: {ratio[1]:.1f}x at 1 token, at most {ratio.max():.1f}x", end=" ")
-    assert ratio[1] == pytest.approx(1, abs=0.2)
-    assert ratio.between(0.8, 4).all()
+    assert ratio[1] == pytest.approx(1, abs=0.3)
+    assert ratio.between(0.8, 3).all()

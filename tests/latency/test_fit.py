@@ -26,7 +26,7 @@ DEPLOYMENTS = [
 
 @pytest.mark.parametrize("changes", DEPLOYMENTS)
 def test_tables_cover_the_engines_range_and_never_fall(changes):
-    table = fitted(**changes).table
+    table = fitted(**changes).gpu_table
     assert (table.tokens.knots[-1], table.sequences.knots[-1]) == (2**18, 4096)
     assert (table.decode.rows[-1], table.decode.columns[-1]) == (4096, 2**32)
     assert (table.prefill.rows[-1], table.prefill.columns[-1]) == (2**18, 2**24)
@@ -39,7 +39,7 @@ def test_tables_cover_the_engines_range_and_never_fall(changes):
 
 @pytest.mark.parametrize("changes", DEPLOYMENTS)
 def test_no_step_beats_physics(changes):
-    deployment, table = deploy(**changes), fitted(**changes).table
+    deployment, table = deploy(**changes), fitted(**changes).gpu_table
     model, tp = deployment.model, deployment.tp
     read_s = deployment.kv_bytes_per_token / tp / 8e12
     pair_s = 4 * model.layers * model.heads // tp * model.head_dim / 2.5e15
@@ -53,7 +53,7 @@ def test_no_step_beats_physics(changes):
 
 
 def test_splitting_a_prompt_into_chunks_saves_no_attention_time(paper_model):
-    prefill = fitted(paper_model).table.prefill
+    prefill = fitted(paper_model).gpu_table.prefill
     for chunk in (1, 7, 100, 512, 3000):
         starts = np.arange(0, 21000 // chunk * chunk, chunk)
         assert prefill(chunk, starts).sum() >= 0.98 * prefill(starts[-1] + chunk, 0)
@@ -85,11 +85,11 @@ def test_queries_beyond_the_timings_are_flagged():
 
 
 def test_unmeasured_gpu_scales_with_its_own_peaks_but_keeps_launch_times():
-    halved = {"name": "half", "hbm_tb_per_s": 4.0, "bf16_pflops": 1.25, "fp4_pflops": 5.0}
-    slow, base = fitted(hardware=GB200.model_copy(update=halved)), fitted().table
-    assert slow.table.decode(64, 2**23) == pytest.approx(2 * base.decode(64, 2**23), rel=0.05)
-    assert slow.table.prefill(512, 2**16) == pytest.approx(2 * base.prefill(512, 2**16), rel=0.1)
-    assert slow.table.decode(1, 16) == pytest.approx(base.decode(1, 16), rel=0.02)
+    halved = {"name": "half", "base": "gb200", "hbm_tb_per_s": 4.0, "bf16_pflops": 1.25, "fp4_pflops": 5.0}
+    slow, base = fitted(hardware=GB200.model_copy(update=halved)), fitted().gpu_table
+    assert slow.gpu_table.decode(64, 2**23) == pytest.approx(2 * base.decode(64, 2**23), rel=0.05)
+    assert slow.gpu_table.prefill(512, 2**16) == pytest.approx(2 * base.prefill(512, 2**16), rel=0.1)
+    assert slow.gpu_table.decode(1, 16) == pytest.approx(base.decode(1, 16), rel=0.02)
     assert "efficiencies measured on gb200" in slow.notes[0]
 
 
@@ -111,8 +111,8 @@ def test_own_timings_replace_one_family_and_the_rest_is_said(tmp_path):
     model = fit_step_model(deploy(), [decode_table(tmp_path)])
     for batch, context in [(1, 100), (48, 3000), (200, 50_000), (1000, 500_000)]:
         expected_s = 80 * decode_law_s(batch, context)
-        assert model.table.decode(batch, batch * context) == pytest.approx(expected_s, rel=0.06)
-    assert np.array_equal(model.table.tokens.seconds, fitted().table.tokens.seconds)
+        assert model.gpu_table.decode(batch, batch * context) == pytest.approx(expected_s, rel=0.06)
+    assert np.array_equal(model.gpu_table.tokens.seconds, fitted().gpu_table.tokens.seconds)
     assert model.kernels["decode_attention"].held_out_by == "context"
     (note,) = model.notes
     assert "no gemm or prefill_attention or all_reduce rows" in note
@@ -122,7 +122,7 @@ def test_prefill_rates_are_recovered_from_a_known_law(tmp_path):
     sizes = [(2**i, 2**j) for i in range(7) for j in range(4, 15)]
     rows = [("fp8", 16, 2, 128, b, t, 30e-6 + b * (1e-8 * t + 1e-11 * t * t / 2)) for b, t in sizes]
     path = write_csv(tmp_path / "prefill.csv", "prefill_attention", f"{HEADS},batch,tokens", rows)
-    table = fit_step_model(deploy(), [path]).table
+    table = fit_step_model(deploy(), [path]).gpu_table
     assert table.prefill_launch_s == pytest.approx(80 * 30e-6, rel=0.05)
     assert table.prefill(512, 10**5) == pytest.approx(80 * 512 * (1e-8 + 1e-11 * (10**5 + 256)), rel=0.05)
 
@@ -144,7 +144,7 @@ def test_unusable_tables_are_refused(tmp_path):
     path = write_csv(tmp_path / "t.csv", "gemm", "dtype,m,n,k", [("nvfp4", 1, 64, 64, 1e-5)])
     with pytest.raises(InputError, match="too few"):
         fit_step_model(deploy(), [path])
-    with pytest.raises(InputError, match="nvfp4 GEMMs, which gb200 cannot run"):
+    with pytest.raises(InputError, match="nvfp4 gemm rows, which gb200 cannot run"):
         fit_step_model(deploy(hardware=GB200.model_copy(update={"fp4_pflops": None}), weights="bf16"), [path])
 
 

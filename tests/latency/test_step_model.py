@@ -49,7 +49,7 @@ def test_loading_needs_no_heavy_library():
     [
         ("format_version", 2, "Upgrade"),
         ("table", [], "table"),
-        ("table.extra", 1.0, "exactly the keys"),
+        ("table.extra", 1.0, "none but"),
         ("table.host_step_s", -1.0, "host_step_s"),
         ("table.host_step_s", {}, "number of seconds"),
         ("table.tokens", 1.0, "exactly the keys"),

@@ -117,6 +117,21 @@ def test_aiconfigurator_units_and_traps(tmp_path):
     assert tables["all_reduce"].libraries == "nccl 0.1; vllm 0.1"
 
 
+def test_aiconfigurator_experts_are_those_of_published_checkpoints(tmp_path):
+    shape = {"hidden_size": 64, "inter_size": 32, "num_experts": 8, "topk": 2, "num_tokens": 5}
+    rows = {
+        "moe_dtype": ["fp8_block", "fp8", "w4a16_mxfp4", "bfloat16", "bfloat16"],
+        "distribution": ["power_law_1.01"] * 4 + ["balanced"],
+        "latency": [1.0, 2.0, 3.0, 4.0, 5.0],
+    }
+    split = {"op_name": "moe", "moe_tp_size": 2, "moe_ep_size": 4}
+    pd.DataFrame(THEIRS | shape | split | rows).to_parquet(tmp_path / "moe.parquet")
+    found = as_lists(read_timings([tmp_path])["moe"])
+    assert (found.pop("dtype"), found.pop("seconds")) == (["fp8", "mxfp4", "bf16"], [0.001, 0.003, 0.004])
+    expected = {"hidden": 64, "inner": 32, "experts": 8, "top_k": 2, "tp": 2, "ep": 4, "tokens": 5}
+    assert found == {name: [size] * 3 for name, size in expected.items()}
+
+
 def test_importer_reports_bad_input(tmp_path, capsys):
     assert main([str(tmp_path), str(tmp_path / "out")]) == 2
     assert "no timing tables" in capsys.readouterr().err
@@ -132,5 +147,5 @@ def test_shipped_tables_are_the_importers_output(shared_data, tmp_path):
 @pytest.mark.filterwarnings("ignore::perfmodel.errors.PerfmodelWarning")
 def test_older_aiconfigurator_tables_have_no_window(shared_data):
     tables = read_timings([shared_data / "kernels" / "a100_sxm"])
-    assert len(tables) == 4
+    assert len(tables) == 5
     assert np.all(tables["decode_attention"].rows["window"] == 0)

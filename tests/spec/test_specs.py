@@ -1,10 +1,11 @@
 import json
 import math
+import re
 
 import pytest
 
 from perfmodel import InputError
-from perfmodel.spec import Deployment, Slo, load_hardware, load_model
+from perfmodel.spec import Deployment, Slo, hardware_names, load_hardware, load_model, model_names
 from perfmodel.spec.slo import parse_slo
 
 TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 96}
@@ -19,19 +20,19 @@ def config(tmp_path, **fields):
     return load_model(tmp_path)
 
 
-@pytest.mark.parametrize(
-    "name", ["llama-2-7b", "llama-3.1-8b", "llama-3.1-70b", "llama-3.1-405b", "qwen2.5-72b", "qwen3-32b"]
-)
+@pytest.mark.parametrize("name", [name for name in model_names() if name != "qwen2.5-72b-mha"])
 def test_catalog_matches_the_published_config(shared_data, name):
     assert load_model(name) == load_model(shared_data / "model_configs" / f"{name}.json")
 
 
 def test_published_config_forms(shared_data):
     folder = shared_data / "model_configs"
-    assert load_model(folder / "qwen3-32b-fp8.json").precision == "fp8"
+    plain = dict(load_model("qwen3-32b"))
+    quantised = load_model(folder / "qwen3-32b-fp8.json")
+    assert dict(quantised) == plain | {"name": "qwen3-32b-fp8", "precision": "fp8"}
     nested = load_model(folder / "qwen3-vl-32b.json")
-    assert (nested.layers, nested.hidden, nested.head_dim) == (64, 5120, 128)
-    with pytest.raises(InputError, match="MLA"):
+    assert dict(nested) == plain | {"name": "qwen3-vl-32b", "max_context": 262_144}
+    with pytest.raises(InputError, match=r"deepseek_v3 has multi-head latent attention \(MLA\)"):
         load_model(folder / "deepseek-v3.json")
 
 
@@ -46,7 +47,10 @@ def test_missing_config_keys_take_the_transformers_defaults(tmp_path):
         ({"hidden_size": "big"}, "hidden_size"),
         ({"num_hidden_layers": None}, "num_hidden_layers"),
         ({"num_key_value_heads": 3}, "KV heads"),
-        ({"num_experts": 8}, "mixture-of-experts"),
+        ({"num_experts": 8}, "1 to 8 of them a token"),
+        ({"num_experts": 8, "num_experts_per_tok": 9}, "1 to 8 of them a token"),
+        ({"num_experts": "many"}, "no count"),
+        ({"sliding_window": 64, "layer_types": ["sliding_attention"] * 3}, "than its 2 layers"),
     ],
 )
 def test_bad_configs_name_the_cause(tmp_path, fields, cause):
@@ -75,6 +79,21 @@ def test_a_model_too_big_gets_both_sizes_and_a_tp():
     with pytest.raises(InputError, match=r"811\.7 GB.*715\.2 GB.*--tp 8"):
         deployment("llama-3.1-405b")
     assert deployment("llama-3.1-405b", tp=8).kv_blocks > 0
+
+
+@pytest.mark.parametrize("hardware", hardware_names())
+@pytest.mark.parametrize("name", model_names())
+def test_a_refusal_names_the_smallest_tp_that_fits(name, hardware):
+    def refusal(tp):
+        try:
+            deployment(name, hardware=load_hardware(hardware), tp=tp)
+        except InputError as error:
+            return str(error)
+        return ""
+
+    if message := refusal(4):
+        fitting = next((tp for tp in range(5, 129) if not refusal(tp)), None)
+        assert re.search(f"--tp {fitting} would fit" if fitting else "No --tp fits", message)
 
 
 def test_hardware_file(tmp_path):
