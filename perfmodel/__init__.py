@@ -6,6 +6,7 @@ The names in `__all__` are the public API. The subpackages are internal.
 from typing import TYPE_CHECKING, Any
 
 from perfmodel.errors import InputError, PerfmodelWarning
+from perfmodel.harnesses import profile
 
 if TYPE_CHECKING:
     from perfmodel.api import (
@@ -30,6 +31,7 @@ __all__ = [
     "export_trace",
     "fit",
     "predict",
+    "profile",
     "reproduce",
     "show_trace",
     "upper_bound",

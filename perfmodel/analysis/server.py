@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from perfmodel import progress
+from perfmodel.analysis.profiled import profiled_defaults
 from perfmodel.analysis.scenario import Scenario
 from perfmodel.budget.bundle import Bundle, load_bundle
 from perfmodel.budget.latency_model import LatencyModel
@@ -124,7 +125,7 @@ class Server:
 def open_server(scenario: Scenario, measured: bool = False) -> Server:
     """A `measured` server is one that a benchmark ran on. Its defaults are a stock server's."""
     if scenario.fitted is None:
-        return Server(scenario, _deployment(scenario, {}, measured), None)
+        return Server(scenario, _deployment(scenario, profiled_defaults(scenario), measured), None)
     if scenario.timings:
         raise InputError("--fitted has its step times already, so --timings would go unused. Give one.")
     bundle = load_bundle(Path(scenario.fitted))
@@ -164,7 +165,8 @@ def _deployment(scenario: Scenario, fields: dict[str, Any], measured: bool = Fal
         _drop_outdated(fields, stored, scenario)
     is_stock = scenario.preset == "vllm" or (measured and scenario.preset is None)
     if is_stock:
-        fields |= {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch, "weights": model.precision}
+        stock = {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch, "weights": model.precision}
+        fields = fields | stock if scenario.preset else stock | fields
     if scenario.preset == "vllm":
         fields["kv_dtype"] = "bf16"
     is_named = (scenario.model or DEFAULT_MODEL).lower() in model_names()
@@ -187,7 +189,7 @@ def _deployment(scenario: Scenario, fields: dict[str, Any], measured: bool = Fal
 
 
 def _drop_outdated(fields: dict[str, Any], stored: dict[str, Any], scenario: Scenario) -> None:
-    """Forget those of a bundle's settings that followed from one that the scenario changes."""
+    """Forget the stored settings that followed from one that the scenario changes."""
     asked = fields | scenario.model_dump(include={"tp", "weights", "kv_dtype"}, exclude_none=True)
     followers = {
         "model": ("ep", "kv_tokens"),
@@ -197,7 +199,7 @@ def _drop_outdated(fields: dict[str, Any], stored: dict[str, Any], scenario: Sce
         "kv_dtype": ("kv_tokens",),
     }
     for key, names in followers.items():
-        for name in names if asked[key] != stored[key] else ():
+        for name in names if key in stored and asked[key] != stored[key] else ():
             fields.pop(name, None)
 
 

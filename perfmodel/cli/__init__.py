@@ -150,6 +150,14 @@ def reproduce(
     _answer(perfmodel.reproduce, views.reproduction, options | {"paper": paper})
 
 
+@app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)
+def profile(arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
+    """Time your own kernels, links or server, for --timings."""
+    from perfmodel_profiling.cli import main as run_harness
+
+    raise typer.Exit(run_harness(arguments or ["--help"], "perfmodel profile"))
+
+
 @trace_app.command("show")
 @takes(COMMON, WORKLOAD, DEPLOYMENT)
 def show_trace(**options: Any) -> None:

@@ -22,6 +22,8 @@ SHAPE_COLUMNS = {
     "moe": ("dtype", "hidden", "inner", "experts", "top_k", "tp", "ep", "tokens"),
 }
 FAMILIES = tuple(SHAPE_COLUMNS)
+# These time no kernel, and have readers of their own.
+OTHER_FAMILIES = ("transfer", "endpoint")
 
 CHOICES = {
     "dtype": ("bf16", "fp8", "nvfp4", "mxfp4"),

@@ -25,13 +25,17 @@ _TEXT = {"family", *schema.PROVENANCE, *schema.CHOICES}
 def read_timings(paths: Sequence[str | Path]) -> dict[str, TimingTable]:
     """The tables in these files and folders, pooled by family."""
     parts: dict[str, list[TimingTable]] = defaultdict(list)
+    has_others = False
     for path in timing_files(paths):
         found = read_table(path, _KNOWN, _TEXT)
+        if "family" in found and found.labels("family")[1][0].lower() in schema.OTHER_FAMILIES:
+            has_others = True
+            continue
         table = aiconfigurator.convert(found) if aiconfigurator.is_aiconfigurator(found) else found
         if table and (timings := _validated(table)):
             parts[timings.family].append(timings)
     where = ", ".join(map(str, paths))
-    if paths and not parts:
+    if paths and not (parts or has_others):
         raise InputError(f"{where}: no usable timings. Give rows of {', '.join(schema.FAMILIES)}.")
     return {family: _pool(parts[family], where) for family in schema.FAMILIES if family in parts}
 

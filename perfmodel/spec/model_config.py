@@ -126,7 +126,11 @@ def _experts(config: dict[str, Any], layers: int, intermediate: int) -> dict[str
     width = _first(config, ("moe_intermediate_size",), intermediate)
     first = _first(config, ("first_k_dense_replace", "moe_layer_start_index"), 0)
     every = _first(config, ("decoder_sparse_step", "interleave_moe_layer_step"), 1)
-    listed = config.get("mlp_only_layers") or ()
+    listed = list(config.get("mlp_only_layers") or ())
+    if isinstance(frequency := config.get("moe_layer_freq") or 1, list):
+        listed += [i for i, has_experts in enumerate(frequency) if not has_experts]
+    else:
+        listed += [i for i in range(layers) if i % frequency]
     return {
         "experts": experts,
         "experts_per_token": _first(config, _EXPERTS_PER_TOKEN, 0),
@@ -150,6 +154,8 @@ def _windows(config: dict[str, Any], layers: int) -> dict[str, Any]:
 
 
 def _refuse_unmodelled(config: dict[str, Any], path: Path) -> None:
+    if 0 in (config.get("attn_type_list") or ()):
+        raise InputError(f"{path} has linear-attention layers, which perfmodel does not model.")
     for feature, keys in _NOT_MODELLED.items():
         if any(config.get(key) for key in keys):
             kind = config.get("model_type", "this model")
