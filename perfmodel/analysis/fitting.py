@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from perfmodel.analysis.links import link_scores
 from perfmodel.analysis.results import DeploymentSummary, Result
 from perfmodel.analysis.server import Server
 
@@ -11,6 +12,8 @@ from perfmodel.analysis.server import Server
 class FitReport(Result):
     deployment: DeploymentSummary
     kernels: dict[str, dict[str, Any]]
+    links: dict[str, dict[str, Any]]
+    """Those that `timings` measured."""
     regimes: dict[str, dict[str, Any]]
     gamma: float
     gamma_coverage: float
@@ -26,9 +29,11 @@ class FitReport(Result):
 
 def report_fit(server: Server) -> FitReport:
     step_model, scores = server.step_model, server.latency_model.scores
+    gpu, tp = server.deployment.hardware, server.deployment.tp
     return FitReport(
         deployment=DeploymentSummary.of(server.deployment),
         kernels={family: score.model_dump() for family, score in step_model.kernels.items()},
+        links=link_scores(gpu, server.timings.links(tp), tp),
         regimes={regime: score.model_dump() for regime, score in scores.regimes.items()},
         gamma=server.latency_model.estimators.gamma,
         gamma_coverage=scores.per_model.coverage,

@@ -14,10 +14,10 @@ from perfmodel.spec import Hardware, ModelShape, hardware_names, load_hardware, 
 _LEAST_TELLING = "transfer"
 
 
-def profiled_defaults(scenario: Scenario) -> dict[str, Any]:
-    """Fields of a `Deployment`, from the manifests beside the timings."""
+def profiled_defaults(scenario: Scenario, step_timings: tuple[str, ...]) -> dict[str, Any]:
+    """Fields of a `Deployment`, from the manifests beside the timings of steps."""
     fields: dict[str, Any] = {}
-    for path in _manifests(scenario.timings):
+    for path in _manifests(step_timings):
         manifest = read_json_object(path)
         check_format_version(path, "profile", manifest.get("format_version"), FORMAT_VERSION)
         if not isinstance(defaults := manifest.get("defaults"), dict):

@@ -5,12 +5,14 @@ import json
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 from perfmodel import progress
+from perfmodel.analysis.deploying import make_deployment
+from perfmodel.analysis.links import Timings, link_notes, sort_timings
 from perfmodel.analysis.profiled import profiled_defaults
 from perfmodel.analysis.scenario import Scenario
 from perfmodel.budget.bundle import Bundle, load_bundle
@@ -21,17 +23,13 @@ from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
 from perfmodel.latency import StepModel, fit_step_model, timings_digest
 from perfmodel.latency.calibration import ErrorBars, default_host, shipped_calibration, widened
 from perfmodel.latency.sources import lenders
-from perfmodel.spec import Deployment, load_hardware, load_model, model_names
-from perfmodel.spec.deployment import DEFAULT_TP
-from perfmodel.spec.units import parse_bytes
+from perfmodel.spec import Deployment
 
 Fit = TypeVar("Fit", StepModel, LatencyModel)
 
-DEFAULT_MODEL, DEFAULT_HARDWARE = "llama-3.1-70b", "gb200"
-
 _OFFLOAD_NOTE = (
     "KV is offloaded to DRAM or NVMe, which stock vLLM does not do (--dram 0 --nvme 0). Spills cost "
-    "nothing, and restores reach the links' full bandwidth after an assumed overhead."
+    "nothing, and restores reach the links' full bandwidth after {} overhead."
 )
 _PACKAGE = Path(__file__).parents[1]
 _IGNORED_IN_TRAINING = {"max_model_len", "prefix_caching"}
@@ -42,6 +40,7 @@ class Server:
     scenario: Scenario
     deployment: Deployment
     bundle: Bundle | None
+    timings: Timings = field(default_factory=Timings)
 
     @property
     def assumptions(self) -> list[str]:
@@ -56,7 +55,9 @@ class Server:
 
     @property
     def timing_assumptions(self) -> list[str]:
-        return [*self.step_model.notes, *([_OFFLOAD_NOTE] if self.deployment.offloads else [])]
+        measured = link_notes(self.deployment.hardware)
+        offload = _OFFLOAD_NOTE.format("a fixed" if measured else "an assumed")
+        return [*self.step_model.notes, *([offload] if self.deployment.offloads else []), *measured]
 
     @property
     def host_assumption(self) -> str:
@@ -89,7 +90,7 @@ class Server:
         return replace(self._fitted_step_model(), **carried)
 
     def _fitted_step_model(self) -> StepModel:
-        timings = [Path(name) for name in self.scenario.timings]
+        timings = [Path(name) for name in self.timings.step_paths]
 
         def fit() -> StepModel:
             with progress.task("Fitting step times"):
@@ -97,7 +98,7 @@ class Server:
 
         key = [
             _step_inputs(self.deployment),
-            timings_digest(self.deployment, timings),
+            timings_digest(self.deployment, self.timings.step_files),
             digest_of(*(_PACKAGE / name for name in ("spec", "tabular", "latency"))),
         ]
         return _cached(StepModel, key, fit)
@@ -125,11 +126,13 @@ class Server:
 def open_server(scenario: Scenario, measured: bool = False) -> Server:
     """A `measured` server is one that a benchmark ran on. Its defaults are a stock server's."""
     if scenario.fitted is None:
-        return Server(scenario, _deployment(scenario, profiled_defaults(scenario), measured), None)
+        timings = sort_timings(scenario.timings)
+        defaults = profiled_defaults(scenario, timings.step_paths)
+        return Server(scenario, make_deployment(scenario, defaults, timings, measured), None, timings)
     if scenario.timings:
         raise InputError("--fitted has its step times already, so --timings would go unused. Give one.")
     bundle = load_bundle(Path(scenario.fitted))
-    deployment = _deployment(scenario, dict(bundle.deployment))
+    deployment = make_deployment(scenario, dict(bundle.deployment), Timings())
     # Calibrated overheads carry over to any deployment that the shipped timings cover.
     if bundle.step_model.calibrated_on and bundle.step_model.basis == "shipped":
         return Server(scenario, deployment, bundle)
@@ -151,56 +154,6 @@ def _step_inputs(deployment: Deployment) -> dict[str, Any]:
     return deployment.model_dump(include={"model", "tp", "ep", "weights", "kv_dtype"}) | {
         "hardware": [gpu.kind, gpu.flops, gpu.hbm_bytes_per_s, *link]
     }
-
-
-def _deployment(scenario: Scenario, fields: dict[str, Any], measured: bool = False) -> Deployment:
-    """The scenario's options over `fields`, with defaults for the rest."""
-    stored = dict(fields)
-    if scenario.model or "model" not in fields:
-        fields["model"] = load_model(scenario.model or DEFAULT_MODEL)
-    if scenario.hardware or "hardware" not in fields:
-        fields["hardware"] = load_hardware(scenario.hardware or DEFAULT_HARDWARE)
-    model, gpu = fields["model"], fields["hardware"]
-    if stored:
-        _drop_outdated(fields, stored, scenario)
-    is_stock = scenario.preset == "vllm" or (measured and scenario.preset is None)
-    if is_stock:
-        stock = {"chunk": gpu.vllm_chunk, "max_batch": gpu.vllm_max_batch, "weights": model.precision}
-        fields = fields | stock if scenario.preset else stock | fields
-    if scenario.preset == "vllm":
-        fields["kv_dtype"] = "bf16"
-    is_named = (scenario.model or DEFAULT_MODEL).lower() in model_names()
-    lowest = next(precision for precision in ("nvfp4", "fp8", "bf16") if precision in gpu.flops)
-    fields.setdefault("weights", lowest if is_named and model.precision != "mxfp4" else model.precision)
-    options = set(Deployment.model_fields) - {"model", "hardware"}
-    fields |= scenario.model_dump(include=options, exclude_none=True)
-    fields.setdefault("kv_dtype", "bf16" if fields["weights"] == "bf16" else "fp8")
-    for tier, gib_per_gpu in (("dram", gpu.dram_gib), ("nvme", gpu.nvme_gib)):
-        if (size := getattr(scenario, tier)) is not None:
-            fields[f"{tier}_bytes"] = parse_bytes(size, f"--{tier}")
-        elif is_stock:
-            fields[f"{tier}_bytes"] = 0.0
-        fields.setdefault(f"{tier}_bytes", gib_per_gpu * 2**30 * fields.get("tp", DEFAULT_TP))
-    deployment = Deployment.parse(fields)
-    kv_bytes, hbm_bytes = deployment.kv_blocks * deployment.block_bytes, deployment.tp * gpu.hbm_bytes
-    if kv_bytes > hbm_bytes - deployment.weight_bytes:
-        warn(f"--kv-tokens comes to {kv_bytes / 1e9:,.0f} GB, more than the weights leave of the HBM.")
-    return deployment
-
-
-def _drop_outdated(fields: dict[str, Any], stored: dict[str, Any], scenario: Scenario) -> None:
-    """Forget the stored settings that followed from one that the scenario changes."""
-    asked = fields | scenario.model_dump(include={"tp", "weights", "kv_dtype"}, exclude_none=True)
-    followers = {
-        "model": ("ep", "kv_tokens"),
-        "hardware": ("kv_tokens",),
-        "tp": ("ep", "kv_tokens"),
-        "weights": ("kv_dtype", "kv_tokens"),
-        "kv_dtype": ("kv_tokens",),
-    }
-    for key, names in followers.items():
-        for name in names if key in stored and asked[key] != stored[key] else ():
-            fields.pop(name, None)
 
 
 def _cached(kind: type[Fit], key: object, make: Callable[[], Fit]) -> Fit:

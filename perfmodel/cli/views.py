@@ -221,6 +221,8 @@ def fit(report: FitReport) -> None:
     say(f"  One decode takes {seconds(report.decode_step_s)}, a full chunk {seconds(report.prefill_step_s)}")
     for rows in (wording.kernel_rows, wording.regime_rows, wording.gamma_rows):
         table(rows(report))
+    if report.links:
+        table(wording.link_rows(report))
 
 
 def prediction(result: Prediction) -> None:

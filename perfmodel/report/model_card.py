@@ -10,6 +10,7 @@ FILE_NAME = "MODEL_CARD.md"
 
 def model_card(report: FitReport) -> str:
     sources = sorted({f"{score['source']} ({score['libraries']})" for score in report.kernels.values()})
+    links = f"\n## Links\n\n{markdown_table(wording.link_rows(report))}\n" if report.links else ""
     limits = "\n".join(f"- {markdown_text(line)}" for line in report.assumptions)
     return f"""\
 # {markdown_text(wording.deployment_line(report.deployment))}
@@ -26,7 +27,7 @@ Timings: {markdown_text("; ".join(sources))}.
 
 One decode over 1,024 tokens takes {wording.seconds(report.decode_step_s)}, and one full chunk with nothing
 cached takes {wording.seconds(report.prefill_step_s)}.
-
+{links}
 ## Latency estimators
 
 The labels are simulated: synthetic requests run in perfmodel's engine on the step times above. The errors

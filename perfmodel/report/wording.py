@@ -84,6 +84,17 @@ def kernel_rows(report: FitReport) -> Rows:
     ]
 
 
+def link_rows(report: FitReport) -> Rows:
+    rows = [["Link (measured)", "δ", "GB/s", "For one GPU", "Held-out error", "Device"]]
+    for name, link in report.links.items():
+        overhead = seconds(link["latency_s"])
+        if link["latency_s"] is not None and not link["latency_is_measured"]:
+            overhead += " (assumed)"
+        rates = (f"{link[key] / 1e9:,.4g}" for key in ("bytes_per_s", "gpu_bytes_per_s"))
+        rows.append([name, overhead, *rates, percent(link["mape"]), link["device"]])
+    return rows
+
+
 def regime_rows(report: FitReport) -> Rows:
     return [["Regime (simulated)", "Mean error", "MAE", "Pearson R"]] + [
         [name, percent(score["mape"]), seconds(score["mae_s"]), f"{score['pearson']:.4f}"]
