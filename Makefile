@@ -53,3 +53,17 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv/peer
 	.venv/peer/bin/pip install --quiet aisimulate==0.13.0.dev202610270000000085
 	touch $@
+
+# The whole loop on a real server: profile, fit, predict, measure.
+.PHONY: bench-server
+bench-server: .venv/dev .venv/llama/bin/llama-server
+	$(BIN)/python benchmarks/server_loop.py
+
+.venv/llama/bin/llama-server: | $(BIN)/pip
+	@if command -v micromamba >/dev/null; then \
+	  micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/llama" -c conda-forge 'llama.cpp=*=cpu*'; \
+	elif command -v llama-server >/dev/null; then \
+	  echo "There is no micromamba, so the llama-server on PATH is used."; \
+	else \
+	  echo "llama-server is missing. Install micromamba, which fetches it, or put llama.cpp's on PATH." >&2; exit 1; \
+	fi

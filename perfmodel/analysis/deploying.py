@@ -7,6 +7,7 @@ from perfmodel.analysis.scenario import Scenario
 from perfmodel.errors import warn
 from perfmodel.spec import Deployment, Hardware, load_hardware, load_model, model_names
 from perfmodel.spec.deployment import DEFAULT_TP
+from perfmodel.spec.hardware import ENDPOINT_HARDWARE
 from perfmodel.spec.units import parse_bytes
 
 DEFAULT_MODEL, DEFAULT_HARDWARE = "llama-3.1-70b", "gb200"
@@ -62,6 +63,8 @@ def _hardware(scenario: Scenario, stored: Hardware | None) -> Hardware:
 
 def _drop_outdated(fields: dict[str, Any], stored: dict[str, Any], scenario: Scenario) -> None:
     """Forget the stored settings that followed from one that the scenario changes."""
+    if "hardware" in stored and stored["hardware"].name == ENDPOINT_HARDWARE:
+        return  # A server's KV capacity is its own figure, whatever its model and GPU are then called.
     asked = fields | scenario.model_dump(include={"tp", "weights", "kv_dtype"}, exclude_none=True)
     followers = {
         "model": ("ep", "kv_tokens"),

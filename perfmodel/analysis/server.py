@@ -31,6 +31,11 @@ _OFFLOAD_NOTE = (
     "KV is offloaded to DRAM or NVMe, which stock vLLM does not do (--dram 0 --nvme 0). Spills cost "
     "nothing, and restores reach the links' full bandwidth after {} overhead."
 )
+_ENDPOINT_NOTE = (
+    "Latencies are simulated from a server's own measured times, which include its host's work{}. No error "
+    "bars were measured for such a model, and the intervals of `validate` are only borrowed from other "
+    "servers. Check it against a run of `perfmodel profile endpoint --trace`."
+)
 _PACKAGE = Path(__file__).parents[1]
 _IGNORED_IN_TRAINING = {"max_model_len", "prefix_caching"}
 
@@ -44,6 +49,8 @@ class Server:
 
     @property
     def assumptions(self) -> list[str]:
+        if self.step_model.basis == "endpoint":
+            return [self.host_assumption, *self.timing_assumptions]
         bars = self.error_bars
         doubt = self.doublings_of_doubt(bars)
         ttft, tpot = ("{:.2f}-{:.2f}x".format(*widened(each, doubt)) for each in (bars.ttft, bars.tpot))
@@ -63,6 +70,8 @@ class Server:
     def host_assumption(self) -> str:
         model, gpu, shipped = self.step_model, self.deployment.hardware, shipped_calibration().error_bars
         opening = "Latencies are simulated from measured timings, with host overheads fitted to"
+        if model.basis == "endpoint":
+            return _ENDPOINT_NOTE.format(model.calibrated_on and f", and calibrated on {model.calibrated_on}")
         if model.calibrated_on:
             return f"{opening} {model.calibrated_on}."
         carried = "" if gpu.kind in shipped.hardware else f" None of those ran on {gpu.name}."

@@ -17,7 +17,7 @@ def fit_step_model(deployment: Deployment, timings: Sequence[str | Path] = ()) -
     """Fit the step times of `deployment`'s model, hardware, TP and precisions, with default overheads.
 
     Each kernel family in the files or folders of `timings` replaces the shipped one. Per-layer tables
-    replace them all.
+    replace them all, and so do an endpoint's.
     """
     model = _without_overheads(deployment, timings)
     return replace(model, host=default_host(model.basis))
@@ -25,9 +25,14 @@ def fit_step_model(deployment: Deployment, timings: Sequence[str | Path] = ()) -
 
 def _without_overheads(deployment: Deployment, timings: Sequence[str | Path]) -> StepModel:
     # Loading a stored model must not pay for xgboost and pyarrow.
+    from perfmodel.latency.endpoint_files import has_endpoint_timings
     from perfmodel.latency.fit import build_step_model
     from perfmodel.latency.layer_files import has_layer_timings
 
+    if has_endpoint_timings(timings):
+        from perfmodel.latency.endpoint_model import build_endpoint_model
+
+        return replace(build_endpoint_model(deployment, timings), basis="endpoint")
     if has_layer_timings(timings):
         from perfmodel.latency.layer_model import build_layer_model
 

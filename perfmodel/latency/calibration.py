@@ -19,7 +19,7 @@ COVERAGE = 0.9
 # Assumed: no measurement says how fast errors grow where nothing was measured.
 WIDER_PER_DOUBLING = 0.25
 
-Basis = Literal["shipped", "kernels", "layers"]
+Basis = Literal["shipped", "kernels", "layers", "endpoint"]
 """Where step times come from: the shipped kernel timings, or the user's of that kind."""
 Factors = tuple[PositiveFloat, PositiveFloat]
 
@@ -61,6 +61,9 @@ def shipped_calibration() -> Calibration:
 
 
 def default_host(basis: Basis) -> HostOverheads:
+    if basis == "endpoint":
+        # The host's time is part of what the server's clients measured.
+        return HostOverheads()
     host = shipped_calibration().host
     if basis == "layers":
         # These time every operation of a layer inside vLLM, which leaves a step nothing to make up for.

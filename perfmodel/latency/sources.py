@@ -9,6 +9,8 @@ from perfmodel.spec import Deployment, Hardware
 
 SHIPPED = Path(__file__).parent / "data"
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".jsonl", ".jsonl.gz")
+MEASURED_RUN = ".run.csv"
+"""How the name of a replayed trace ends. It may lie beside timings, and is for `validate`."""
 
 
 def timing_files(paths: Sequence[str | Path]) -> list[Path]:
@@ -27,7 +29,7 @@ def timing_files(paths: Sequence[str | Path]) -> list[Path]:
 def _tables_under(folder: Path) -> list[Path]:
     # Hidden files are editors' locks and unfinished writes.
     named = (path for path in folder.rglob("[!.]*") if path.name.lower().endswith(SUFFIXES))
-    return sorted(path for path in named if path.is_file())
+    return sorted(path for path in named if path.is_file() and not path.name.endswith(MEASURED_RUN))
 
 
 def lenders(hardware: Hardware) -> list[str]:

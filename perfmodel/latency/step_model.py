@@ -87,8 +87,9 @@ class StepModel:
             ("Decode attention was", measured.total_context, total_context, "cached tokens a step"),
             ("GEMMs were", measured.step_tokens, step_tokens, "tokens a step"),
         )
+        whole = "The server was" if self.basis == "endpoint" else ""
         return [
-            f"{subject} measured up to {reach:,} {unit}; {asked:,} is extrapolated."
+            f"{whole or subject} measured up to {reach:,} {unit}; {asked:,} is extrapolated."
             for subject, reach, asked, unit in checks
             if asked > reach
         ]

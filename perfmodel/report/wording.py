@@ -48,7 +48,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def deployment_line(deployment: DeploymentSummary) -> str:
+    from perfmodel.spec.hardware import ENDPOINT_HARDWARE
+
     split = f"TP{deployment.tp}" + (f", EP{deployment.ep}" if deployment.ep > 1 else "")
+    if deployment.hardware == ENDPOINT_HARDWARE:
+        return f"{deployment.model} on a profiled endpoint, {split}"
     return (
         f"{deployment.model} on {deployment.hardware}, {split}, {deployment.weights} weights, "
         f"{deployment.kv_dtype} KV"

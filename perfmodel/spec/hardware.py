@@ -9,6 +9,8 @@ from perfmodel.files import check_format_version, read_toml
 from perfmodel.spec.base import CATALOG, Spec
 
 FORMAT_VERSION = 1
+ENDPOINT_HARDWARE = "endpoint"
+"""The name that stands for whatever a profiled server runs on."""
 
 
 class Hardware(Spec):
