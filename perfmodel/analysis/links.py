@@ -17,6 +17,7 @@ from perfmodel.spec import Hardware, hardware_names
 
 _MARK = "Measured links: "
 _USED = ("host", "nvme", "replica")
+_POOR_FIT = 0.25
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,8 @@ def with_links(gpu: Hardware, links: dict[str, LinkFit], tp: int) -> Hardware:
         fields[f"{name}_gb_per_s"] = _gpu_bytes_per_s(name, fit, tp) / 1e9
         if fit.latency_s is not None:
             fields[f"{name}_latency_us"] = fit.latency_s * 1e6
+        if (fit.mape or 0) > _POOR_FIT:
+            warn(f"The {name} link's fit is {fit.mape:.0%} off on held-out sizes. Was the machine busy?")
     for device in sorted({fit.device for name, fit in used.items() if name != "nvme"}):
         if gpu.kind in hardware_names() and f" {_words(gpu.kind)} " not in f" {_words(device)} ":
             warn(f"The links of {device} are taken as those of {gpu.name}. --hardware names another GPU.")

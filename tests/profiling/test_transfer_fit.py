@@ -92,6 +92,14 @@ def test_bad_rows_and_a_cpus_copies_are_left_out(default_server):
     assert found.deployment.links["host"] == default_server.deployment.links["host"]
 
 
+def test_a_poor_fit_is_flagged():
+    slow, fast = (
+        line("storage_to_host", 4, 0, rate, sizes=SIZES[at::2]) for at, rate in enumerate((1e9, 4e9))
+    )
+    with pytest.warns(PerfmodelWarning, match="off on held-out sizes"):
+        server(slow + fast)
+
+
 def test_another_gpus_links_are_flagged():
     with pytest.warns(PerfmodelWarning, match="GB200 are taken as those of b200"):
         server(MACHINE, hardware="b200")
