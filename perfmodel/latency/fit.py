@@ -13,14 +13,15 @@ from perfmodel.latency import notes, schema
 from perfmodel.latency.attention_tables import decode_surface, measured_decodes, prefill_surface
 from perfmodel.latency.boosted import KernelFit, fit_kernel, score_kernel
 from perfmodel.latency.borrowing import borrowed_table
+from perfmodel.latency.cached_attention import cached_chunks, with_timed_batches
 from perfmodel.latency.kernels import KERNELS
-from perfmodel.latency.schema import TimingTable
+from perfmodel.latency.schema import Rows, TimingTable
 from perfmodel.latency.sources import SHIPPED, lenders
 from perfmodel.latency.step_model import KernelScore, MeasuredRange, StepModel
 from perfmodel.latency.table import StepTable
 from perfmodel.latency.timings import read_timings
 from perfmodel.latency.token_tables import sequence_curve, token_curve
-from perfmodel.spec import Deployment, Hardware, load_hardware
+from perfmodel.spec import Deployment, Hardware, hardware_names, load_hardware
 
 Scored = tuple[KernelFit, KernelScore]
 
@@ -32,17 +33,25 @@ def build_step_model(deployment: Deployment, timings: Sequence[str | Path]) -> S
         "moe": deployment.model.expert_layers > 0,
     }
     families = [family for family in schema.FAMILIES if needed.get(family, True)]
-    own = _own_tables(timings, families, gpu)
+    given = read_timings(timings)
+    _refuse_a_cpu_as_a_gpu(given, gpu)
+    own = _own_tables(given, [*families, "norm"], gpu)
+    families += ["norm"] * ("norm" in own)
     scored = {
         family: _fit_and_score(own[family], gpu) if family in own else shipped_fit(gpu, family)
         for family in families
     }
     fits = {family: fit for family, (fit, _) in scored.items()}
+    table, unused = with_timed_batches(_tabulate(fits, deployment), given, fits, deployment)
     return StepModel(
-        gpu_table=_tabulate(fits, deployment),
+        gpu_table=table,
         kernels={family: score for family, (_, score) in scored.items()},
-        measured=_measured_range(fits, deployment),
-        notes=(*notes.source_notes(fits, own, gpu, bool(timings)), *notes.shape_notes(fits, deployment)),
+        measured=_measured_range(fits, cached_chunks(given, deployment), deployment),
+        notes=(
+            *notes.source_notes(fits, own, gpu, bool(timings)),
+            *notes.shape_notes(fits, deployment),
+            *unused,
+        ),
         layers=deployment.model.layers,
     )
 
@@ -63,15 +72,28 @@ def shipped_table(hardware: str, family: str) -> TimingTable:
     return _modelled_rows(read_timings([SHIPPED / hardware / f"{family}.parquet"])[family])
 
 
-def _own_tables(timings: Sequence[str | Path], families: list[str], gpu: Hardware) -> dict[str, TimingTable]:
-    tables = {}
-    for family, given in read_timings(timings).items():
-        table = _modelled_rows(given)
-        if len(table) < len(given):
-            warn(
-                f"--timings: {len(given) - len(table):,} of {len(given):,} {family} rows are left out, since "
-                "the fit takes none with a sliding window or a cached prefix."
+def _refuse_a_cpu_as_a_gpu(given: dict[str, TimingTable], gpu: Hardware) -> None:
+    for table in given.values():
+        if table.is_of_cpu and gpu.kind in hardware_names():
+            raise InputError(
+                f"--timings were measured on {table.device}, so they cannot stand for {gpu.name}. Give the "
+                "whole folder that `perfmodel profile` wrote, or a --hardware file that describes the CPU."
             )
+
+
+def _own_tables(
+    timings: dict[str, TimingTable], families: list[str], gpu: Hardware
+) -> dict[str, TimingTable]:
+    tables = {}
+    for family, given in timings.items():
+        if windowed := np.count_nonzero(given.rows.get("window", 0)):
+            warn(
+                f"--timings: {windowed:,} of {len(given):,} {family} rows are left out, since "
+                "the fit takes none with a sliding window."
+            )
+        if family not in KERNELS:
+            continue
+        table = _modelled_rows(given)
         unknown = ~np.isfinite(KERNELS[family].roofline_s(table.rows, gpu))
         if unknown.any():
             raise InputError(
@@ -84,6 +106,7 @@ def _own_tables(timings: Sequence[str | Path], families: list[str], gpu: Hardwar
 
 
 def _modelled_rows(table: TimingTable) -> TimingTable:
+    """Those that the trees are fitted to: full attention, with nothing cached."""
     keep = np.ones(len(table), dtype=bool)
     for column in schema.OPTIONAL:
         keep &= table.rows.get(column, 0) == 0
@@ -109,12 +132,13 @@ def _tabulate(fits: dict[str, KernelFit], deployment: Deployment) -> StepTable:
     )
 
 
-def _measured_range(fits: dict[str, KernelFit], deployment: Deployment) -> MeasuredRange:
+def _measured_range(fits: dict[str, KernelFit], chunks: Rows, deployment: Deployment) -> MeasuredRange:
     decodes, total_context = measured_decodes(fits["decode_attention"], deployment)
     expert_tokens = [fits["moe"].largest("tokens")] if "moe" in fits else []
+    prompt_tokens = fits["prefill_attention"].largest("tokens")
     return MeasuredRange(
         step_tokens=min([fits["gemm"].largest("m"), *expert_tokens]),
-        prompt_tokens=fits["prefill_attention"].largest("tokens"),
+        prompt_tokens=int((chunks["tokens"] + chunks["cached"]).max()) if chunks else prompt_tokens,
         decodes=int(decodes),
         context=fits["decode_attention"].largest("context") + 1,
         total_context=int(total_context),

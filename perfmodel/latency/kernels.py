@@ -54,6 +54,11 @@ def _all_reduce_limits(rows: Rows, gpu: Hardware) -> Limits:
     return np.zeros(len(sent)), sent / gpu.interconnect_bytes_per_s
 
 
+def _norm_limits(rows: Rows, gpu: Hardware) -> Limits:
+    moved = 4.0 * rows["tokens"] * rows["hidden"] * ACTIVATION_BYTES
+    return np.zeros(len(moved)), moved / gpu.hbm_bytes_per_s
+
+
 def _moe_limits(rows: Rows, gpu: Hardware, experts_read: Floats) -> Limits:
     """One GPU's share of three matrices an expert. MXFP4 weights are widened, and multiplied in bf16."""
     values = 3.0 * rows["hidden"] * rows["inner"] / (rows["tp"] * rows["ep"])
@@ -127,6 +132,9 @@ KERNELS = {
     ),
     "all_reduce": Family(
         _all_reduce_limits, lambda rows: [rows["bytes"], rows["gpus"]], "backend", ("bytes",), ("bytes",)
+    ),
+    "norm": Family(
+        _norm_limits, lambda rows: [rows["tokens"], rows["hidden"]], "dtype", ("hidden",), ("tokens",)
     ),
     "moe": Family(
         lambda rows, gpu: _moe_limits(rows, gpu, _experts_reached(rows)),

@@ -27,7 +27,15 @@ def source_notes(
 ) -> Iterator[str]:
     """Whose measurements stand for `gpu`. `own` holds the user's tables that were fitted."""
     carried = [family for family in fits if family not in own]
-    if carried:
+    cpus = sorted({table.device for table in own.values() if table.is_of_cpu})
+    if cpus:
+        yield f"These timings are of a CPU, and say nothing of any GPU. {gpu.source or cpus[0]}"
+    if carried and cpus:
+        yield (
+            f"The CPU's timings have no {' or '.join(carried)} rows. Those take the efficiencies of GPUs "
+            f"({', '.join(lenders(gpu))}) on its roofline, and may be far off."
+        )
+    elif carried:
         names = lenders(gpu)
         if gave_timings:
             yield f"Your timings have no {' or '.join(carried)} rows; the shipped ones are used."
@@ -36,6 +44,8 @@ def source_notes(
                 f"No timings ship for {gpu.name} with these peak rates: it gets its own "
                 f"roofline with the efficiencies measured on {', '.join(names)}."
             )
+    if not cpus:
+        yield from _kernel_notes(fits, own)
     for device in sorted({table.device for table in own.values()} - {""}):
         if not _words(gpu.kind) <= _words(device):
             yield f"Your timings were measured on {device}, and are taken as those of {gpu.name}."
@@ -47,6 +57,18 @@ def source_notes(
                 f"{too_fast.sum():,} of your {len(too_fast):,} {family} rows beat the roofline of "
                 f"{gpu.name}, which predictions never do. Check --hardware."
             )
+
+
+def _kernel_notes(fits: dict[str, KernelFit], own: dict[str, TimingTable]) -> Iterator[str]:
+    """Where the rows name a kernel that servers do not run. They do run PyTorch's bf16 GEMM."""
+    kernels = sorted({kernel for table in own.values() for kernel in table.kernels})
+    if plain := [name for name in kernels if name.startswith("torch") and "linear" not in name]:
+        yield f"Some of your rows time PyTorch's kernels ({', '.join(plain)}). A server's are usually faster."
+    if any(name.startswith("nccl") for name in kernels) and "custom" not in fits["all_reduce"].launch_s:
+        yield (
+            "Your all-reduces time NCCL, and vLLM's own kernel is usually faster on small messages. "
+            "Leave that table out to use the shipped one."
+        )
 
 
 def _words(name: str) -> set[str]:
@@ -64,7 +86,7 @@ def shape_notes(fits: dict[str, KernelFit], deployment: Deployment) -> Iterator[
     if "all_reduce" in fits:
         backend, gpus = all_reduce_kernel(fits["all_reduce"], deployment.tp)
         if gpus != deployment.tp:
-            kernel = "NCCL" if backend == "nccl" else "the custom kernel"
+            kernel = {"nccl": "NCCL", "gloo": "Gloo"}.get(backend, "the custom kernel")
             yield f"All-reduce over {deployment.tp} GPUs is unmeasured: estimated from {kernel} on {gpus}."
 
 

@@ -12,6 +12,8 @@ Rows = dict[str, NDArray[Any]]
 """Columns of equal length, by name."""
 
 PROVENANCE = ("device", "source", "libraries")
+# Optional: what ran, and the repeats' interquartile range as a share of their median.
+REMARKS = ("kernel", "spread")
 
 _HEADS = ("kv_dtype", "heads", "kv_heads", "head_dim", "window")
 SHAPE_COLUMNS = {
@@ -20,15 +22,19 @@ SHAPE_COLUMNS = {
     "decode_attention": (*_HEADS, "batch", "context"),
     "all_reduce": ("backend", "gpus", "bytes"),
     "moe": ("dtype", "hidden", "inner", "experts", "top_k", "tp", "ep", "tokens"),
+    "mixed_attention": (*_HEADS, "cached", "tokens", "batch", "context"),
+    "norm": ("dtype", "hidden", "tokens"),
 }
-FAMILIES = tuple(SHAPE_COLUMNS)
+# No timings of these ship. Without the user's, a rule stands in.
+EXTRA_FAMILIES = ("mixed_attention", "norm")
+FAMILIES = tuple(family for family in SHAPE_COLUMNS if family not in EXTRA_FAMILIES)
 # These time no kernel, and have readers of their own.
 OTHER_FAMILIES = ("transfer", "endpoint")
 
 CHOICES = {
     "dtype": ("bf16", "fp8", "nvfp4", "mxfp4"),
     "kv_dtype": ("bf16", "fp8"),
-    "backend": ("custom", "nccl"),
+    "backend": ("custom", "nccl", "gloo"),
 }
 # The other shape columns are whole numbers from 1.
 SMALLEST = {"window": 0, "cached": 0, "gpus": 2}
@@ -46,6 +52,11 @@ class TimingTable:
     device: str
     source: str
     libraries: str
+    kernels: tuple[str, ...] = ()
+
+    @property
+    def is_of_cpu(self) -> bool:
+        return self.device.upper().startswith("CPU")
 
     def __len__(self) -> int:
         return len(self.rows["seconds"])

@@ -18,8 +18,10 @@ from perfmodel.tabular import Table, read_table
 from perfmodel.tabular.table import column_key
 
 _ALWAYS = ("format_version", "family", "seconds")
-_KNOWN = {*_ALWAYS, *schema.PROVENANCE}.union(*schema.SHAPE_COLUMNS.values())
-_TEXT = {"family", *schema.PROVENANCE, *schema.CHOICES}
+_KNOWN = {*_ALWAYS, *schema.PROVENANCE, *schema.REMARKS}.union(*schema.SHAPE_COLUMNS.values())
+_TEXT = {"family", "kernel", *schema.PROVENANCE, *schema.CHOICES}
+# A table is noisy if this share of its rows spread by more than that share of their time.
+_NOISY_SHARE, _NOISY_SPREAD = 0.1, 0.25
 
 
 def read_timings(paths: Sequence[str | Path]) -> dict[str, TimingTable]:
@@ -37,7 +39,7 @@ def read_timings(paths: Sequence[str | Path]) -> dict[str, TimingTable]:
     where = ", ".join(map(str, paths))
     if paths and not (parts or has_others):
         raise InputError(f"{where}: no usable timings. Give rows of {', '.join(schema.FAMILIES)}.")
-    return {family: _pool(parts[family], where) for family in schema.FAMILIES if family in parts}
+    return {family: _pool(parts[family], where) for family in schema.SHAPE_COLUMNS if family in parts}
 
 
 def write_timings(table: TimingTable, path: str | Path) -> None:
@@ -67,19 +69,32 @@ def _validated(table: Table) -> TimingTable:
             f"{table.source}: {(~usable).sum():,} of {len(table):,} rows are left out, since their time is "
             f"not a positive number. The first is {table.place(int(usable.argmin()))}."
         )
-    devices, sources, libraries = (
+    if "spread" in table:
+        _warn_of_noise(table)
+    devices, sources, libraries, kernels = (
         [label for label in table.labels(name)[1] if label] if name in table else []
-        for name in schema.PROVENANCE
+        for name in (*schema.PROVENANCE, "kernel")
     )
     device = _one_device(devices, table.source)
-    return TimingTable(family, schema.select(rows, usable), device, "; ".join(sources), "; ".join(libraries))
+    rows = schema.select(rows, usable)
+    return TimingTable(family, rows, device, "; ".join(sources), "; ".join(libraries), tuple(kernels))
+
+
+def _warn_of_noise(table: Table) -> None:
+    spread = table.numbers("spread")
+    table.require("spread", ~(spread < 0), "empty, or at least 0")
+    if (noisy := spread > _NOISY_SPREAD).mean() > _NOISY_SHARE:
+        warn(
+            f"{table.source}: the repeats of {noisy.sum():,} of {len(table):,} rows spread by more than "
+            f"{_NOISY_SPREAD:.0%}. Was the machine busy? The first is {table.place(int(noisy.argmax()))}."
+        )
 
 
 def _family(table: Table) -> str:
     _require(table, _ALWAYS)
     for version in np.unique(table.counts("format_version", schema.LARGEST_SIZE)):
         check_format_version(table.source, "timing table", int(version), schema.FORMAT_VERSION)
-    families = _names(table, "family", schema.FAMILIES)
+    families = _names(table, "family", tuple(schema.SHAPE_COLUMNS))
     table.require("family", families == families[0], f"{families[0]}, since a file holds one family")
     return str(families[0])
 
@@ -87,7 +102,7 @@ def _family(table: Table) -> str:
 def _shape_columns(table: Table, family: str) -> schema.Rows:
     names = schema.SHAPE_COLUMNS[family]
     _require(table, [name for name in names if name not in schema.OPTIONAL])
-    known = (*_ALWAYS, *names, *schema.PROVENANCE)
+    known = (*_ALWAYS, *names, *schema.PROVENANCE, *schema.REMARKS)
     for name in table.names:
         if name and column_key(name) not in map(column_key, known):
             warn(f"{table.source}: a column is ignored. {unknown_name('column', name, known)}")
@@ -137,4 +152,5 @@ def _pool(parts: list[TimingTable], where: str) -> TimingTable:
     if len(libraries) > 1 and family != "all_reduce":
         warn(f"{where}: {family} timings from {' and '.join(libraries)} are pooled into one fit.")
     rows = {name: np.concatenate([part.rows[name] for part in parts]) for name in parts[0].rows}
-    return TimingTable(family, rows, device, "; ".join(sources), "; ".join(libraries))
+    kernels = tuple(sorted({kernel for part in parts for kernel in part.kernels}))
+    return TimingTable(family, rows, device, "; ".join(sources), "; ".join(libraries), kernels)

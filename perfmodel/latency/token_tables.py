@@ -10,7 +10,7 @@ from perfmodel.latency.schema import Rows, query
 from perfmodel.latency.table import Curve, Floats
 from perfmodel.spec import Deployment
 
-# Assumed, since no table times norms, RoPE, the activation or sampling.
+# Assumed, since no table times RoPE, the activation or sampling, and no shipped one times norms.
 SMALL_KERNEL_FLOOR_S = 2.5e-6
 SMALL_KERNEL_BANDWIDTH_SHARE = 0.8
 # Sampling widens each bf16 logit to fp32, then reads it again.
@@ -31,17 +31,21 @@ def small_kernel_s(moved_bytes: Floats, deployment: Deployment, kernels: int = 1
     return kernels * SMALL_KERNEL_FLOOR_S + moved_bytes / bytes_per_s
 
 
-def _norm_s(tokens: Floats, deployment: Deployment) -> Floats:
+def _norm_s(tokens: Floats, deployment: Deployment, fit: KernelFit | None) -> Floats:
     """A norm fused with the residual sum reads two vectors and writes two."""
+    if fit:
+        return fit.seconds(
+            query(dtype="bf16", hidden=deployment.model.hidden, tokens=tokens), deployment.hardware
+        )
     return small_kernel_s(tokens * 4 * deployment.model.hidden * ACTIVATION_BYTES, deployment)
 
 
-def small_kernels_s(tokens: Floats, deployment: Deployment) -> Floats:
+def small_kernels_s(tokens: Floats, deployment: Deployment, norm: KernelFit | None = None) -> Floats:
     """All layers' two norms, RoPE, norms of queries and keys, and activations outside the experts."""
     model, tp = deployment.model, deployment.tp
     rotated = 2 * (model.heads // tp + model.kv_heads_per_gpu(tp)) * model.head_dim
     passes = 1 if model.qk_norm == "none" else 2
-    layer_s = 2 * _norm_s(tokens, deployment)
+    layer_s = 2 * _norm_s(tokens, deployment, norm)
     layer_s += small_kernel_s(passes * tokens * rotated * ACTIVATION_BYTES, deployment, 2 * passes - 1)
     seconds = model.layers * layer_s
     for up in (gemm for gemm in deployment.gemms if gemm.name == "up"):
@@ -82,7 +86,9 @@ def token_curve(fits: dict[str, KernelFit], deployment: Deployment) -> Curve:
     ]
     if model.expert_layers:
         kernels.append((model.expert_layers, fits["moe"], expert_calls(deployment, tokens)))
-    seconds = small_kernels_s(tokens, deployment) + _norm_s(tokens, deployment)
+    seconds = small_kernels_s(tokens, deployment, fits.get("norm")) + _norm_s(
+        tokens, deployment, fits.get("norm")
+    )
     seconds += small_kernel_s(2 * tokens * model.hidden * ACTIVATION_BYTES, deployment)
     floor_s = np.zeros(len(tokens))
     for layers, fit, calls in kernels:
