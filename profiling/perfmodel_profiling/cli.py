@@ -3,8 +3,11 @@
 import argparse
 import importlib
 import json
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from perfmodel_profiling import HARNESSES, ProfileError
@@ -35,11 +38,25 @@ def harness(name: str) -> Any:
     return importlib.import_module(f"perfmodel_profiling.{name}")
 
 
+@contextmanager
+def _terminating_interrupts() -> Iterator[None]:
+    """A batch system ends a job with SIGTERM. As after Ctrl-C, tables are written and scratch removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def main(arguments: Sequence[str], program: str = "python -m perfmodel_profiling") -> int:
     options = vars(parser_for(program).parse_args(arguments))
     name, as_json = options.pop("harness"), options.pop("json", False)
     try:
-        summary = harness(name).run(**options)
+        with _terminating_interrupts():
+            summary = harness(name).run(**options)
     except ProfileError as error:
         tell("Error", str(error))
         return BAD_INPUT

@@ -25,7 +25,7 @@ class Progress:
 
     def update(self, done: int) -> None:
         now_s = time.monotonic()
-        left_s = (now_s - self.started_s) / max(done, 1) * (self.total - done)
+        left_s = (now_s - self.started_s) / max(done, 1) * (self.total - done) * bool(done)
         line = f"{self.what}: {done:,} of {self.total:,}" + (
             f", about {left_s:,.0f} s left" if left_s else ""
         )
