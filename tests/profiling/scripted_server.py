@@ -20,7 +20,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.pages = {"/v1/models": {"data": [{"id": "scripted", "meta": {"n_vocab": VOCAB}}]}} | (
             pages or {}
         )
-        self.fault = lambda request: None
+        self.fault, self.is_chunked = lambda request: None, True
         self.reports_hits, self.tokens_a_chunk, self.bytes_a_write = True, 1, 2**20
         self.requests, self.hits, self.authorizations, self.redirect_to = [], [], [], ""
         self.lock, self.closing = threading.Lock(), threading.Event()
@@ -68,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
         data = f"data: {content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)}\n\n"
         raw, size = data.encode(), self.server.bytes_a_write
         for piece in (raw[start : start + size] for start in range(0, len(raw), size)):
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece) if self.server.is_chunked else piece)
 
     def do_POST(self):
         server, arrived_s = self.server, time.perf_counter()
@@ -84,7 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(fault, int):
             return self.whole(fault, error, Location=server.redirect_to)
         self.send_response(200)
-        self.send_header("Transfer-Encoding", "chunked")
+        if server.is_chunked:
+            self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         first_s = arrived_s + server.first_s + server.token_s * (len(prompt) - cached)
         outputs = request["max_tokens"] // 2 if fault == "cut" else request["max_tokens"]
@@ -104,5 +105,5 @@ class _Handler(BaseHTTPRequestHandler):
         if fault != "no usage":
             self.event({"choices": [], "usage": usage})
         self.event("[DONE]")
-        self.wfile.write(b"0\r\n\r\n")
+        self.wfile.write(b"0\r\n\r\n" * server.is_chunked)
         return None

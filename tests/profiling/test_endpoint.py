@@ -184,6 +184,17 @@ def test_limits_and_version_come_from_the_server(owner, pages, limits, tmp_path)
     assert rows_of(summary["file"])[0]["device"].startswith("'=big")
 
 
+def test_a_server_that_stops_answering_ends_the_run_with_its_failures_kept(tmp_path):
+    with ScriptedServer() as server:
+        del server.pages["/v1/models"]
+        server.fault = lambda request: None if request["max_tokens"] == 4 else "hang"
+        with pytest.raises(ProfileError, match="3 points in a row"):
+            endpoint.run(tmp_path, url=server.url, timeout=0.4, **SMALL)
+    assert [(row["failure"], row["seconds"]) for row in rows_of(tmp_path / "endpoint.csv")] == [
+        ("time-out", "")
+    ] * 3
+
+
 def test_a_dry_run_makes_no_connection_and_no_url_is_assumed(tmp_path):
     with ScriptedServer() as server:
         assert endpoint.run(tmp_path / "out", url=server.url, dry_run=True)["points"] > 50

@@ -82,6 +82,7 @@ def test_split_chunks_of_several_tokens_over_a_socket():
 @pytest.mark.parametrize(
     ("fault", "failure"),
     [
+        (None, ""),
         (500, "HTTP error"),
         ("error", "error in the stream"),
         ("drop", "dropped stream"),
@@ -90,9 +91,10 @@ def test_split_chunks_of_several_tokens_over_a_socket():
         ("hang", "time-out"),
     ],
 )
-def test_failures_are_named(fault, failure):
+@pytest.mark.parametrize("is_chunked", [True, False])
+def test_failures_are_named(fault, failure, is_chunked):
     with ScriptedServer() as server:
-        server.fault = lambda _: fault
+        server.fault, server.is_chunked = lambda _: fault, is_chunked
         assert ask(server, timeout_s=0.2 if fault == "hang" else 30).failure == failure
 
 

@@ -48,7 +48,8 @@ class Client:
     def body(self, prompt: Sequence[int], outputs: int) -> bytes:
         options = {"include_usage": True} | ({"continuous_usage_stats": True} if self.counts_chunks else {})
         fixed = {"temperature": 0, "ignore_eos": True, "stream": True, "stream_options": options}
-        return json.dumps({"model": self.model, "prompt": prompt, "max_tokens": outputs, **fixed}).encode()
+        named = {"model": self.model} if self.model else {}
+        return json.dumps({**named, "prompt": prompt, "max_tokens": outputs, **fixed}).encode()
 
     def complete(self, body: bytes, outputs: int, on_data: Callable[[], None] = lambda: None) -> Reply:
         """A failure is a reply too. Parsing waits for the end, so that it delays no stream's clock."""

@@ -15,7 +15,7 @@ Said = tuple[Any, dict[str, Any]]
 @dataclass(frozen=True)
 class Facts:
     model: str = field(repr=False)
-    """As requests must spell it."""
+    """As requests must spell it. Empty for a server with no list of models."""
     engine: str
     version: str
     limits: dict[str, int]
@@ -69,11 +69,11 @@ def _model_card(client: Client, model: str | None) -> dict[str, Any]:
         card for card in (listed if isinstance(listed, list) else []) if isinstance(member(card, "id"), str)
     ]
     if not cards:
-        if model:
-            return {"id": model}
+        if model or problem.startswith("404"):
+            return {"id": model or ""}
         raise ProfileError(
             f"{client.address.url}/v1/models lists no model: {problem or 'its answer is no list'}. Check "
-            "that the server is up at --url. If it only lacks that page, give --model."
+            "that the server is up at --url. If it only keeps that page closed, give --model."
         )
     chosen = [card for card in cards if model in (None, card["id"])]
     if len(chosen) != 1:

@@ -58,7 +58,7 @@ class Session:
             if told[name] != found.limits[name]:
                 flag = name.replace("_", "-")
                 tell("Warning", f"--{flag} {told[name]} overrides the server's {found.limits[name]}.")
-        limits, name = found.limits | dict(told), address.scrubbed(found.model)
+        limits, name = found.limits | dict(told), address.scrubbed(found.model) or "an unnamed model"
         client = replace(client, model=found.model, counts_chunks=found.engine in facts.COUNTING_ENGINES)
         provenance = Provenance(f"{name} at {address.url}", "server", "", f"{found.engine} {found.version}")
         return cls(out, client, Prompts(limits.pop("vocab", ASSUMED_VOCAB)), provenance, name, limits)
@@ -126,7 +126,10 @@ class Session:
 
     def _journal(self, name: str, **settings: Any) -> Journal:
         server = {"server": self.provenance.device, "version": self.provenance.libraries}
-        return Journal(self.out, name, server | settings)
+        journal = Journal(self.out, name, server | settings)
+        if journal.results:
+            tell("Resuming", f"{len(journal.results):,} results in {self.out} are kept, not measured again.")
+        return journal
 
     def _warm_up(self) -> None:
         """A server's first request is slow. One that fails twice shows that nothing can be measured."""
