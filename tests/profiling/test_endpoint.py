@@ -9,7 +9,7 @@ import json
 import pytest
 from perfmodel_profiling import ProfileError, endpoint
 from perfmodel_profiling.cli import main
-from perfmodel_profiling.endpoint import replay, sweep
+from perfmodel_profiling.endpoint import replay, sweep, tables
 
 import perfmodel
 from perfmodel.analysis.scenario import Scenario
@@ -70,9 +70,9 @@ def test_the_deployment_is_the_server_and_says_what_is_assumed(profiled):
     server = server_of(profiled[0])
     deployment, said = server.deployment, " ".join(server.assumptions)
     assert (deployment.model.name, deployment.hardware.name, deployment.tp) == ("scripted", "endpoint", 1)
-    assert (deployment.max_batch, deployment.offloads) == (2, False)
+    assert (deployment.max_batch, deployment.offloads) == (128, False)
     assert profiled[1]["assumed"] == ["chunk", "max_batch", "kv_tokens"]
-    assert "assumed --chunk 2048 --max-batch 2" in said
+    assert "assumed --chunk 2048 --max-batch 128" in said
     assert "90%" not in said and "vLLM" not in said
     named = server_of(profiled[0], model="llama-3.1-8b", hardware="h100")
     assert named.deployment.kv_tokens == deployment.kv_tokens
@@ -193,6 +193,12 @@ def test_a_server_that_stops_answering_ends_the_run_with_its_failures_kept(tmp_p
     assert [(row["failure"], row["seconds"]) for row in rows_of(tmp_path / "endpoint.csv")] == [
         ("time-out", "")
     ] * 3
+
+
+def test_a_batch_cap_that_the_sweep_met_is_the_one_assumed():
+    outcomes = {2: {"seconds": 1}, 4: {"seconds": 1}, 8: {"failure": "not run together"}}
+    results = [({"kind": "decode", "decodes": streams}, each) for streams, each in outcomes.items()]
+    assert tables.with_assumed({}, results, 512)["max_batch"] == 4
 
 
 def test_a_dry_run_makes_no_connection_and_no_url_is_assumed(tmp_path):

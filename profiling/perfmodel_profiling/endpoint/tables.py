@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from perfmodel_profiling.endpoint.sweep import NOT_TOGETHER
 from perfmodel_profiling.journal import Outcome, Point
 from perfmodel_profiling.outputs import Provenance, write_manifest, write_table
 
@@ -15,17 +16,16 @@ Results = Sequence[tuple[Point, Outcome]]
 _UNKNOWN_SHAPE = dict.fromkeys(("layers", "hidden", "head_dim", "intermediate", "vocab"), 1)
 _UNKNOWN_HARDWARE = {"name": FAMILY, "source": "A server seen from outside. Its figures are placeholders."}
 _PLACEHOLDERS = dict.fromkeys(("hbm_tb_per_s", "bf16_pflops", "interconnect_gb_per_s"), 1.0)
+_USUAL_MAX_BATCH = 128
 _LIMITS = ("tp", "chunk", "max_batch", "kv_tokens", "max_model_len", "block_size")
 
 
 def with_assumed(limits: Mapping[str, int], results: Results, longest: int) -> dict[str, int]:
-    """An unknown batch cap is the most that ran together. Unknown KV memory never runs out."""
-    together = [
-        point.get("decodes", 0) + (point["kind"] != "decode")
-        for point, outcome in results
-        if "failure" not in outcome
-    ]
-    max_batch = limits.get("max_batch", max(together, default=1))
+    """An unknown batch cap is the most that ran together, if more did not. Unknown KV memory is ample."""
+    tried = [(point.get("decodes", 0) + (point["kind"] != "decode"), each) for point, each in results]
+    most = max((streams for streams, each in tried if "failure" not in each), default=1)
+    met_cap = any(streams > most and each.get("failure") == NOT_TOGETHER for streams, each in tried)
+    max_batch = limits.get("max_batch", most if met_cap else max(most, _USUAL_MAX_BATCH))
     kv_tokens = max_batch * limits.get("max_model_len", max(2 * longest, 2**17))
     return {"tp": 1, "max_batch": max_batch, "kv_tokens": min(kv_tokens, 2**40), **limits}
 
