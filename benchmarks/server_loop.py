@@ -25,6 +25,8 @@ UTILISATION, LIMIT = 0.4, 0.25
 RUNS, REQUESTS_A_RUN = 3, 30
 INPUT_TOKENS, OUTPUT_TOKENS = (100, 700), (16, 64)
 LONGEST_PROFILED = 1024
+# A core's speed may depend on how busy it is kept, so the profile leaves it about as idle as the runs do.
+PAUSE_S = 0.6
 
 
 def alone_s(table: StepTable, inputs: int, outputs: int) -> float:
@@ -61,7 +63,13 @@ def measure(url: str, folder: Path, seed: int) -> list[tuple[Path, float]]:
     timings, runs = folder / "timings", []
     for number in range(1, RUNS + 2):
         perfmodel.profile(
-            "endpoint", timings, url=url, chunk=CHUNK, max_input=LONGEST_PROFILED, repeats=number
+            "endpoint",
+            timings,
+            url=url,
+            chunk=CHUNK,
+            max_input=LONGEST_PROFILED,
+            repeats=number,
+            pause=PAUSE_S,
         )
         if number <= RUNS:
             table = open_server(Scenario(timings=(str(timings),))).step_model.table

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="NAME", help="Which of the server's models, if it has several.")
     parser.add_argument("--trace", metavar="FILE", help="Replay this native trace, for `perfmodel validate`.")
     parser.add_argument("--timeout", metavar="SECONDS", type=float, help="For one request (default 600).")
+    parser.add_argument("--pause", metavar="SECONDS", type=float, help="Rest before each point (default 0).")
     for flag, summary in _COUNTS.items():
         parser.add_argument(flag, metavar="N", type=int, help=summary)
 
@@ -45,6 +46,7 @@ def run(
     model: str | None = None,
     trace: str | Path | None = None,
     timeout: float = 600.0,
+    pause: float = 0.0,
     chunk: int | None = None,
     max_batch: int | None = None,
     kv_tokens: int | None = None,
@@ -65,17 +67,19 @@ def run(
 
     if not (isinstance(timeout, int | float) and 0 < timeout <= _LONGEST_TIMEOUT_S):
         raise ProfileError(f"--timeout must be above 0 and at most {_LONGEST_TIMEOUT_S:,.0f} seconds.")
+    if not (isinstance(pause, int | float) and 0 <= pause <= _LONGEST_TIMEOUT_S):
+        raise ProfileError(f"--pause must be from 0 to {_LONGEST_TIMEOUT_S:,.0f} seconds.")
     client = Client(address_of(url), timeout)
     limits = _given(chunk=chunk, max_batch=max_batch, kv_tokens=kv_tokens, max_model_len=max_model_len, tp=tp)
     sizes = _given(max_input=max_input, concurrency=concurrency, repeats=repeats)
     told, blocks = limits | _given(vocab=vocab), _given(hash_block=hash_block)
-    if unused := list(blocks if trace is None else limits | sizes):
+    if unused := list(blocks if trace is None else [*limits, *sizes, *["pause"] * (pause > 0)]):
         raise ProfileError(
             f"{_flag(unused[0])} has no use {'without' if trace is None else 'with'} --trace. Leave it out."
         )
     if trace is None:
         longest, clients, rounds = (512, 4, 1) if quick else (8192, 64, 3)
-        extent = Extent(max_input or longest, concurrency or clients, repeats or rounds, quick)
+        extent = Extent(max_input or longest, concurrency or clients, repeats or rounds, quick, pause)
         if dry_run:
             kinds = Counter(point["kind"] for point in extent.points(limits))
             counts = ", ".join(f"{number:,} {kind}" for kind, number in sorted(kinds.items()))

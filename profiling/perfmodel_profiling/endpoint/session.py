@@ -1,6 +1,7 @@
 """One command's work against a server: a profile or a replay, and its summary."""
 
 import statistics
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ class Extent:
     clients: int
     repeats: int
     quick: bool
+    pause_s: float
 
     def points(self, limits: Mapping[str, int]) -> list[Point]:
         limits = {"chunk": ASSUMED_CHUNK, **limits}
@@ -75,6 +77,7 @@ class Session:
                     f"{self.client.address.url} did not answer at {silent} points in a row. What was "
                     "measured is kept: check the server and --timeout, then run the same command."
                 )
+            time.sleep(extent.pause_s)
             outcome = measure(point)
             silent = silent + 1 if outcome.get("failure") in (NO_CONNECTION, TIME_OUT) else 0
             return outcome

@@ -21,8 +21,8 @@ _USABLE_KV = 0.8
 _MOST_KV_TOKENS = 2**19
 
 
-def _ladder(least: int, most: int, factor: int) -> list[int]:
-    return [*(size for power in range(40) if 1.3 * (size := least * factor**power) < most), most]
+def _ladder(least: int, most: int, factor: float) -> list[int]:
+    return [*(size for power in range(40) if 1.3 * (size := round(least * factor**power)) < most), most]
 
 
 def _outputs(streams: int, context: int, chunk: int) -> int:
@@ -45,7 +45,8 @@ def _load(kind: str, streams: int, context: int, limits: Mapping[str, int], toke
 
 def _grid(limits: Mapping[str, int], longest: int, clients: int, quick: bool) -> Iterator[Point]:
     factor, chunk = 4 if quick else 2, limits["chunk"]
-    for tokens in _ladder(SHORTEST_INPUT, longest, factor):
+    # Servers pad to round sizes, so powers of two would time only the cheapest prompts.
+    for tokens in _ladder(SHORTEST_INPUT, longest, factor if quick else 1.5):
         yield {"kind": "prefill", "tokens": tokens, "prefix": 0}
     for prefix in (longest // 2,) if quick else (longest // 8, longest // 2):
         for tokens in (longest // 8,) if quick else (SHORTEST_INPUT, longest // 8):
@@ -53,7 +54,7 @@ def _grid(limits: Mapping[str, int], longest: int, clients: int, quick: bool) ->
     for streams in _ladder(1, clients, factor):
         for context in (min(_SHORT_CONTEXT, longest // 4), longest // 2):
             yield from _load("decode", streams, context, limits)
-    probes = [max(SHORTEST_INPUT, min(chunk, longest) // share) for share in ((2,) if quick else (8, 2))]
+    probes = [max(SHORTEST_INPUT, min(chunk, longest) * n // 5) for n in ((3,) if quick else (1, 3))]
     for streams in _ladder(1, clients - 1, 2 * factor)[-1 if quick else 0 :] if clients > 1 else ():
         for tokens in probes:
             yield from _load("mixed", streams, longest // 8, limits, tokens)
