@@ -33,7 +33,7 @@ def commands_in(text):
 def shortened(command):
     """The command's arguments, on the first seconds of its trace."""
     words = shlex.split(command, comments=True)[1:]
-    if words[0] in ("bound", "compare", "trace"):
+    if words[0] in ("bound", "compare", "plan", "trace") and "--clients" not in words:
         words += ["--duration", "20s"]
     return shlex.join(words)
 

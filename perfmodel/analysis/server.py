@@ -74,7 +74,7 @@ class Server:
             return _ENDPOINT_NOTE.format(model.calibrated_on and f", and calibrated on {model.calibrated_on}")
         if model.calibrated_on:
             return f"{opening} {model.calibrated_on}."
-        carried = "" if gpu.kind in shipped.hardware else f" None of those ran on {gpu.name}."
+        carried = "" if gpu.kind in shipped.hardware else f" No such run was on {gpu.name}."
         return f"{opening} {shipped.runs:,} published runs of vLLM.{carried}"
 
     @property

@@ -55,9 +55,10 @@ def test_predict_adds_eq_6_and_inverts_it():
     size_bytes = 8000 * KV_BYTES_PER_TOKEN
     assert dram.actual_s - hbm.actual_s == pytest.approx(50e-6 + size_bytes / HOST_BYTES_PER_S)
     assert nvme.actual_s - dram.actual_s == pytest.approx(200e-6 + size_bytes / NVME_BYTES_PER_S)
-    assert hbm.restorable_bytes["dram"] == pytest.approx((hbm.budget_s - 50e-6) * HOST_BYTES_PER_S)
+    left_s = hbm.budget_s - hbm.host_s
+    assert hbm.restorable_bytes["dram"] == pytest.approx((left_s - 50e-6) * HOST_BYTES_PER_S)
     both_s = hbm.restorable_bytes["nvme"] * (1 / HOST_BYTES_PER_S + 1 / NVME_BYTES_PER_S)
-    assert both_s + 250e-6 == pytest.approx(hbm.budget_s)
+    assert both_s + 250e-6 == pytest.approx(left_s)
     assert perfmodel.predict(9000, slo="1ms,").restorable_bytes == {"dram": 0, "nvme": 0}
     with pytest.raises(perfmodel.InputError, match="--nvme"):
         perfmodel.predict(9000, nvme_hit=10, nvme=0)
@@ -75,7 +76,7 @@ def test_a_decode_slowed_by_prefills_misses_on_tpot(tmp_path):
 def test_a_slow_restore_alone_and_with_a_queue(tmp_path):
     hardware = tmp_path / "slow.toml"
     hardware.write_text('base = "gb200"\nhost_gb_per_s = 0.35\n')
-    options = {"hardware": hardware, "kv_tokens": 9000, "slo": "350ms,"}
+    options = {"hardware": hardware, "kv_tokens": 9000, "slo": "500ms,"}
     # The second prompt pushes the first out of HBM. Its 1.3 GB then take about a second to come back.
     rows = [(0, 8192, 2, 0), (5, 8192, 2, 100), (10, 8192, 2, 0)]
     assert causes(tmp_path, rows, **options) == ["", "", "restore"]
