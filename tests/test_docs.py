@@ -15,13 +15,13 @@ from perfmodel.cli import app
 from tests.cli.running import run
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "profiling" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # Inside a sentence, a command with no options is only a name.
 IN_PROSE = re.compile(r"^ {4}(perfmodel .*)$|`(perfmodel [^`]*--[^`]*)`", re.MULTILINE)
 IN_BLOCK = re.compile(r"^(?:\$ )?(?:\.venv/bin/)?(perfmodel .*)$", re.MULTILINE)
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 def commands_in(text):

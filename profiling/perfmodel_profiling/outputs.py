@@ -43,7 +43,7 @@ def write_text(path: Path, text: str) -> None:
         raise ProfileError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def _as_text(cell: Any) -> Any:
+def as_text(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
@@ -56,7 +56,7 @@ def write_table(out: Path, family: str, rows: Sequence[Mapping[str, Any]], prove
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys([*shared, *(name for row in rows for name in row)])))
     writer.writeheader()
-    writer.writerows({name: _as_text(cell) for name, cell in {**shared, **row}.items()} for row in rows)
+    writer.writerows({name: as_text(cell) for name, cell in {**shared, **row}.items()} for row in rows)
     write_text(path := out / f"{family}.csv", text.getvalue())
     return path
 

@@ -15,7 +15,7 @@ from perfmodel_profiling.endpoint.events import NO_CONNECTION, Reply
 from perfmodel_profiling.endpoint.prompts import Prompts
 from perfmodel_profiling.endpoint.traces import Request, Trace
 from perfmodel_profiling.journal import Journal, Outcome
-from perfmodel_profiling.outputs import FORMAT_VERSION, Provenance, _as_text, write_text
+from perfmodel_profiling.outputs import FORMAT_VERSION, Provenance, as_text, write_text
 
 RUN_SUFFIX = ".run.csv"
 """`--timings` passes over files of this name."""
@@ -124,5 +124,5 @@ def write_run(path: Path, rows: list[dict[str, Any]], provenance: Provenance) ->
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys([*(name for row in rows for name in row), *shared])))
     writer.writeheader()
-    writer.writerows({name: _as_text(cell) for name, cell in (row | shared).items()} for row in rows)
+    writer.writerows({name: as_text(cell) for name, cell in (row | shared).items()} for row in rows)
     write_text(path, text.getvalue())
