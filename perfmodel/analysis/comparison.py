@@ -55,6 +55,8 @@ def chosen_policies(scenario: Scenario) -> list[Policy]:
 def _tuning(scenario: Scenario) -> dict[str, Any]:
     """The fields of `Tuning` that the scenario sets."""
     tuning: dict[str, Any] = {"gamma_per_request": scenario.gamma == "request"}
+    tuning["counts_tokens"] = scenario.objective == "tokens"
+    tuning["protected_share"] = scenario.protect or 0.0
     tuning |= scenario.model_dump(include=_SETTINGS, exclude_none=True)
     for key, text in scenario.model_dump(include=_TIMES, exclude_none=True).items():
         flag = "--" + key.replace("_", "-")
@@ -81,6 +83,7 @@ def run_policy(case: Case, policy: Policy) -> Run:
             case.replicas,
             ttft_limit_s=case.ttft_limit_s,
             tpot_limit_s=case.tpot_limit_s,
+            values=case.request_values,
             estimators=estimators,
             exact=server.scenario.exact,
             clients=server.scenario.clients,

@@ -104,6 +104,7 @@ class Scenario(Spec):
     router: str | None = None
     gamma: Literal["model", "request"] = "model"
     tier2_share: float | None = Field(default=None, ge=0, le=1)
+    protect: float | None = Field(default=None, ge=0, le=1)
     headroom: float | None = Field(default=None, ge=0, le=1)
     headroom_decay: float | None = Field(default=None, ge=0, le=1)
     adaptive_headroom: bool | None = None

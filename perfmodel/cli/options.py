@@ -115,6 +115,7 @@ POLICIES: Flags = GAMMA | {
         str, "--router", "NAME", "prefix-aware, round-robin, freeness or infaas.", "the policy's own"
     ),
     "tier2_share": _policy(float, "--tier2-share", "X", "Of each batch, for Cascade's Tier 2.", "0.05"),
+    "protect": _policy(float, "--protect", "X", "Of each class and length, what priced never defers.", "0"),
     "headroom": _policy(float, "--headroom", "X", "The share of KV kept free for tier 0.", "0.2"),
     "headroom_decay": _policy(float, "--headroom-decay", "X", "A tier's headroom over the one above.", "1/3"),
     "adaptive_headroom": _policy(bool, "--adaptive-headroom", None, "Adapt headroom to SLO misses."),

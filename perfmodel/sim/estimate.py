@@ -73,7 +73,7 @@ def sight(sim: Cluster, r: int, seen: Sighting) -> None:
 
 
 @jit
-def _attention_s(sim: Cluster, room: int, input_tokens: int, cached: int) -> float:
+def attention_s(sim: Cluster, room: int, input_tokens: int, cached: int) -> float:
     steps, rest = divmod(input_tokens - cached, room)
     middle_s = chunk_s(sim.times, room, cached + max(steps - 1, 0) * room / 2)
     return steps * middle_s + chunk_s(sim.times, rest, float(input_tokens - rest))
@@ -86,7 +86,7 @@ def unshared_s(sim: Cluster, decodes: int, context: float, input_tokens: int, ca
     steps, rest = divmod(input_tokens - cached, room)
     last_s = batch_s(sim.times, decodes, context, 1, rest) if rest else 0.0
     full_s = batch_s(sim.times, decodes, context, 1, room)
-    return steps * full_s + last_s + _attention_s(sim, room, input_tokens, cached)
+    return steps * full_s + last_s + attention_s(sim, room, input_tokens, cached)
 
 
 @jit
@@ -108,7 +108,7 @@ def _describe(sim: Cluster, regime: int, input_tokens: int, seen: Sighting) -> N
         spanned, shared_steps = room // 2 + tokens, 1 + (tokens - 1) / room
     features, full_s = sim.features, batch_s(sim.times, decodes, context, 1, room)
     features[0] = unshared_s(sim, decodes, context, input_tokens, cached)
-    features[1] = shared_steps * full_s + _attention_s(sim, room, input_tokens, cached)
+    features[1] = shared_steps * full_s + attention_s(sim, room, input_tokens, cached)
     features[2] = tokens
     features[3] = decodes
     features[4] = backlog

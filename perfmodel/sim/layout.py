@@ -11,11 +11,13 @@ from perfmodel.sim.policies.base import Policy
 from perfmodel.sim.records import new_table
 from perfmodel.sim.state import (
     LANES,
+    LENGTH_EDGES,
     LINKS,
     STRETCHES,
     TIERS,
     Clock,
     Cluster,
+    Cohort,
     Copy,
     Estimators,
     Forest,
@@ -23,6 +25,7 @@ from perfmodel.sim.state import (
     Lane,
     Limits,
     Link,
+    Market,
     Node,
     Priority,
     Replica,
@@ -81,6 +84,8 @@ def idle_cluster(
         lanes=new_table(Lane, (replicas, LANES)),
         queues=new_table(Line, (replicas, LANES)),
         priorities=new_table(Priority, 0),
+        cohorts=new_table(Cohort, (0, 0)),
+        market=new_table(Market, 1)[0],
         present=np.zeros((replicas, 0), np.int32),
         queue_places=new_table(Place, 0),
         prefills=np.zeros((replicas, limits.seats), np.int32),
@@ -120,6 +125,7 @@ def with_requests(
         input_tokens=inputs,
         target=inputs,
         class_index=trace.class_index,
+        length_bin=np.searchsorted(LENGTH_EDGES, inputs, side="right"),
         tier=trace.tier,
         replica=NONE,
     )
@@ -128,6 +134,7 @@ def with_requests(
     tier_count = int(trace.tier.max()) + 1
     return cluster._replace(
         priorities=new_table(Priority, tier_count),
+        cohorts=new_table(Cohort, (len(trace.class_names), len(LENGTH_EDGES) + 2)),
         present=np.zeros((len(cluster.replicas), tier_count), np.int32),
         requests=requests,
         queue_places=new_table(Place, count),

@@ -67,6 +67,7 @@ def simulate(
     *,
     ttft_limit_s: Floats | float = math.inf,
     tpot_limit_s: Floats | float = math.inf,
+    values: Floats | float = 1.0,
     estimators: Estimators | None = None,
     exact: bool = False,
     clients: int | None = None,
@@ -91,6 +92,7 @@ def simulate(
     cluster = cluster._replace(tuning=policy.tuning, limits=cluster.limits._replace(**rules))
     hidden = layout.hidden_tables(cluster, trace, policy, exact, record_sightings)
     requests: Any = cluster.requests
+    requests["value"] = values
     requests["delay_s"] = table.delay_s(trace.input_tokens)
     requests["ttft_limit_s"] -= requests["delay_s"]
     cluster.clock.released = min(clients or len(trace), len(trace))

@@ -19,6 +19,9 @@ STRETCHES = 2 * TIERS
 LINKS = ("host", "nvme", "replica")
 """Each replica's links, in their order in `Cluster.links`."""
 
+LENGTH_EDGES = (512, 1024, 2048, 4096, 8192)
+"""The input lengths at which the next bin starts."""
+
 LANES = 3
 """Each replica has this many waiting queues. Most policies use lane 0 alone."""
 
@@ -32,6 +35,8 @@ class Request(Record):
     ttft_limit_s: float
     """What `delay_s` leaves of its limit, which may be less than nothing."""
     tpot_limit_s: float
+    value: float
+    """What it counts for, or each of its output tokens, if it meets its limits."""
     queue_s: float
     """Its wait for its first chunk, less `restore_s`. A restored request may wait for it in its seat."""
     restore_s: float
@@ -48,6 +53,7 @@ class Request(Record):
     """While it decodes, its context is the replica's `steps` minus this."""
     input_tokens: int
     class_index: int
+    length_bin: int
     tier: int
     stage: int
     replica: int
@@ -161,6 +167,30 @@ class Priority(Record):
     """The policy's own note."""
 
 
+class Cohort(Record):
+    """The requests of one class in one bin of input length, over the whole cluster."""
+
+    finished: float
+    outputs: float
+    squares: float
+    """Like `outputs`, over the finished requests: the sum of their squared output lengths."""
+    seen: float
+    deferred: float
+    """Like `seen`, the policy's own count."""
+
+
+class Market(Record):
+    """What `priced` has learned."""
+
+    price: float
+    """Of a second of replica time, in units of the objective."""
+    cheapest: float
+    """The least value for its work that a recent request offered."""
+    seat_bound: float
+    memory_bound: float
+    """Like `seat_bound`, the share of recent arrivals that found their replica at that limit."""
+
+
 class Node(Record):
     """A run of KV blocks in the prefix tree, or (after the shared nodes) one request's own blocks."""
 
@@ -246,6 +276,10 @@ class Tuning(NamedTuple):
     migration_threshold: float = 0.3
     """Llumnix: the gap in freeness, over the larger magnitude, above which a request moves."""
     migration_pause_s: float = 0.025
+    counts_tokens: bool = False
+    """Priced: the objective is output tokens, not requests."""
+    protected_share: float = 0.0
+    """Priced: the share of each class and length bin that is never deferred."""
 
 
 class StepTimes(NamedTuple):
@@ -304,6 +338,9 @@ class Cluster(NamedTuple):
     queues: Table[Line]
     """By replica and lane, as `lanes` is."""
     priorities: Table[Priority]
+    cohorts: Table[Cohort]
+    """By class and bin of input length. Each class's last entry is the sum of its bins."""
+    market: Market
     present: NDArray[np.int32]
     """By replica and priority tier: the requests there, at any stage."""
     queue_places: Table[Place]

@@ -168,5 +168,13 @@ def _end_prefill(engine: Engine, r: int) -> None:
 
 @jit
 def _complete(sim: Cluster, r: int) -> None:
+    request = sim.requests[r]
+    for cohort in (
+        sim.cohorts[request.class_index, request.length_bin],
+        sim.cohorts[request.class_index, -1],
+    ):
+        cohort.finished += 1
+        cohort.outputs += request.generated
+        cohort.squares += float(request.generated) ** 2
     lifecycle.vacate(sim, r)
     lifecycle.end(sim, r, COMPLETED)

@@ -11,10 +11,12 @@ from perfmodel.sim.policies.baselines import EDF, FCFS, SJF
 from perfmodel.sim.policies.cascade import CASCADE, CASCADE_LITERAL, CASCADE_MEMORY, CASCADE_SCHEDULING
 from perfmodel.sim.policies.classics import INFAAS, ORCA, SARATHI, VLLM_V0
 from perfmodel.sim.policies.llumnix import LLUMNIX
+from perfmodel.sim.policies.priced import PRICED
 from perfmodel.sim.policies.routers import prefix_aware, round_robin
 
 _CASCADES = (CASCADE, CASCADE_LITERAL, CASCADE_SCHEDULING, CASCADE_MEMORY)
-POLICIES = {each.name: each for each in (FCFS, EDF, SJF, *_CASCADES, LLUMNIX, INFAAS, VLLM_V0, ORCA, SARATHI)}
+_CLASSICS = (INFAAS, VLLM_V0, ORCA, SARATHI)
+POLICIES = {each.name: each for each in (FCFS, EDF, SJF, *_CASCADES, PRICED, LLUMNIX, *_CLASSICS)}
 ALIASES = {"vllm": "fcfs"}
 ROUTERS = {
     "prefix-aware": prefix_aware,
