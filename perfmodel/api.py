@@ -13,6 +13,9 @@ from perfmodel.analysis.case import open_case, paced_trace
 from perfmodel.analysis.ceiling import Ceiling, find_ceiling
 from perfmodel.analysis.comparison import Comparison, chosen_policies, compare_policies
 from perfmodel.analysis.fitting import FitReport, report_fit
+from perfmodel.analysis.planning.plan import make_plan
+from perfmodel.analysis.planning.results import Plan
+from perfmodel.analysis.planning.sweep import Sweep
 from perfmodel.analysis.prediction import Prediction, Query, predict_request
 from perfmodel.analysis.reproduce.claims import Reproduction
 from perfmodel.analysis.scenario import build_scenario
@@ -75,6 +78,15 @@ def compare(*, overload: bool = False, requests_out: str | Path | None = None, *
     if requests_out is not None:
         comparison.write_requests(requests_out)
     return comparison
+
+
+def plan(*, jobs: int | None = None, scheduler: str | None = None, **options: Any) -> Plan:
+    """The fewest GPUs at which every class meets the target, for each policy.
+
+    `hardware`, `tp`, `chunk`, `dram` and `nvme` may be lists, to search among. The work runs in `jobs`
+    processes, by default on all cores, or on the Dask cluster at the address `scheduler`.
+    """
+    return make_plan(build_scenario(options, searches=True).open_loop("plan"), Sweep(jobs, scheduler))
 
 
 def validate(

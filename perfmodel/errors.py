@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A file, name or option that perfmodel cannot use. The message gives the cause and a remedy."""
 
 
+class CannotRun(InputError):
+    """Each option is valid, but the model does not fit or split on those GPUs."""
+
+
 class PerfmodelWarning(UserWarning):
     """The answer stands, but rests on something that the user should know."""
 

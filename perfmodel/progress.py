@@ -17,7 +17,7 @@ def task(description: str) -> AbstractContextManager[Update]:
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
+def listening(listener: Listener | None) -> Iterator[None]:
     token = _listener.set(listener)
     try:
         yield

@@ -80,7 +80,8 @@ class Case:
         return None if chosen or not self.offered_load else self.at_offered_load(OVERLOAD)
 
 
-def open_case(scenario: Scenario) -> Case:
+def open_case(scenario: Scenario, sized: bool = True) -> Case:
+    """Unless it must be `sized`, a trace that gives no replica count gets one replica."""
     server, trace = open_server(scenario), recorded_trace(scenario)
     if scenario.clients:
         trace = for_clients(trace, scenario.clients, scenario.requests)
@@ -88,7 +89,8 @@ def open_case(scenario: Scenario) -> Case:
     texts, tier_slos = split_slos(scenario, trace)
     slos = resolve_slos(texts, trace, deployment, table)
     work_s = offered_work_s(trace, deployment, table)
-    replicas = scenario.replicas or (1 if scenario.clients else _fewest_replicas(trace, work_s))
+    is_unsized = scenario.clients or not (sized or trace.duration_s)
+    replicas = scenario.replicas or (1 if is_unsized else _fewest_replicas(trace, work_s))
     case = Case(
         server, trace, slos, replicas, work_s, tier_slos=tier_slos, values=parse_values(scenario, trace)
     )
@@ -96,7 +98,7 @@ def open_case(scenario: Scenario) -> Case:
         case = case.at_offered_load(scenario.offered_load)
     else:
         case = case.sped_up(_stated_speed(scenario, trace))
-    _warn_of_limits(case)
+    warn_of_limits(case)
     return case
 
 
@@ -163,7 +165,7 @@ def _fewest_replicas(trace: Trace, work_s: float) -> int:
     return max(1, math.ceil(work_s / trace.duration_s))
 
 
-def _warn_of_limits(case: Case) -> None:
+def warn_of_limits(case: Case) -> None:
     deployment, step_model, trace = case.server.deployment, case.server.step_model, case.trace
     lengths = trace.input_tokens + trace.output_tokens
     fitting = lengths[lengths <= deployment.longest_request]
@@ -205,12 +207,7 @@ def _warn_of_limits(case: Case) -> None:
 
 def assumptions(case: Case) -> list[str]:
     """What the answer rests on that the user did not say."""
-    scenario, found = case.server.scenario, list(case.server.assumptions)
-    if case.trace.synthetic:
-        found.append(f"The trace is synthetic, with seed {scenario.seed}.")
-    if (scenario.tiers or 1) > 1:
-        mix = scenario.tier_mix or "uniform"
-        found.append(f"The {scenario.tiers} priority tiers are drawn at random: {mix}, seed {scenario.seed}.")
+    scenario, found = case.server.scenario, [*case.server.assumptions, *workload_assumptions(case)]
     if scenario.clients:
         found.append("The clients do not pause between requests, and no warm-up is left out.")
         if scenario.replicas is None:
@@ -219,6 +216,16 @@ def assumptions(case: Case) -> list[str]:
         found.append(
             f"Replicas: {case.replicas}, the fewest with offered load <= 1 before any scaling of arrivals."
         )
+    return found
+
+
+def workload_assumptions(case: Case) -> list[str]:
+    scenario, found = case.server.scenario, []
+    if case.trace.synthetic:
+        found.append(f"The trace is synthetic, with seed {scenario.seed}.")
+    if (scenario.tiers or 1) > 1:
+        mix = scenario.tier_mix or "uniform"
+        found.append(f"The {scenario.tiers} priority tiers are drawn at random: {mix}, seed {scenario.seed}.")
     if not scenario.slo or all("=" in text for text in scenario.slo):
         found.append(
             f"SLOs not given by --slo are {TTFT_FACTOR}x the class's isolated p{PERCENTILE} TTFT "

@@ -36,12 +36,16 @@ def solve(case: Case, deployment: Deployment | None = None) -> Bound:
         return solve_bound(*_problem(case, deployment), case.replicas, objective, case.request_values)
 
 
+def find_floor(case: Case, deployment: Deployment | None = None) -> int | None:
+    scenario = case.server.scenario
+    with progress.task("Finding the replica floor") as update:
+        problem = _problem(case, deployment)
+        return replica_floor(*problem, scenario.target, scenario.objective, update, case.request_values)
+
+
 def find_ceiling(case: Case, overload: bool = False) -> Ceiling:
     scenario, bound = case.server.scenario, solve(case)
-    with progress.task("Finding the replica floor") as update:
-        floor = replica_floor(
-            *_problem(case), scenario.target, scenario.objective, update, case.request_values
-        )
+    floor = find_floor(case)
     harder = case.overloaded() if overload else None
     return Ceiling(
         **setting_of(case),

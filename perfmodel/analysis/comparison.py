@@ -45,11 +45,14 @@ class Comparison(CaseResult):
 
 
 def chosen_policies(scenario: Scenario) -> list[Policy]:
-    tuning = _tuning(scenario)
-    parts: dict[str, Any] = {} if scenario.migration else {"migrate": None}
     policies = (load_policy(name, scenario.router) for name in scenario.policy or DEFAULT_POLICIES)
     distinct = {policy.name: policy for policy in policies}
-    return [replace(policy, tuning=policy.tuning._replace(**tuning), **parts) for policy in distinct.values()]
+    return [tuned(policy, scenario) for policy in distinct.values()]
+
+
+def tuned(policy: Policy, scenario: Scenario) -> Policy:
+    parts: dict[str, Any] = {} if scenario.migration else {"migrate": None}
+    return replace(policy, tuning=policy.tuning._replace(**_tuning(scenario)), **parts)
 
 
 def _tuning(scenario: Scenario) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from perfmodel.analysis.links import Timings, link_notes, with_links
 from perfmodel.analysis.scenario import Scenario
-from perfmodel.errors import warn
+from perfmodel.errors import CannotRun, InputError, warn
 from perfmodel.spec import Deployment, Hardware, load_hardware, load_model, model_names
 from perfmodel.spec.deployment import DEFAULT_TP
 from perfmodel.spec.hardware import ENDPOINT_HARDWARE
@@ -44,7 +44,11 @@ def make_deployment(
             fields[f"{tier}_bytes"] = 0.0
         fields.setdefault(f"{tier}_bytes", gib_per_gpu * 2**30 * fields.get("tp", DEFAULT_TP))
     tp = fields.get("tp", DEFAULT_TP)
-    deployment = Deployment.parse(fields | {"hardware": with_links(gpu, timings.links(tp), tp)})
+    fields |= {"hardware": with_links(gpu, timings.links(tp), tp)}
+    try:
+        deployment = Deployment.parse(fields)
+    except InputError as error:
+        raise CannotRun(str(error)) from None
     kv_bytes, hbm_bytes = deployment.kv_blocks * deployment.block_bytes, deployment.tp * gpu.hbm_bytes
     if kv_bytes > hbm_bytes - deployment.weight_bytes:
         warn(f"--kv-tokens comes to {kv_bytes / 1e9:,.0f} GB, more than the weights leave of the HBM.")

@@ -42,6 +42,7 @@ _PRECISIONS = {
 }
 _SWITCHES = ("prefix_caching", "exact", "bound", "adaptive_headroom", "migration")
 _PACES = ("load", "offered_load", "request_rate", "clients")
+SEARCHED = ("hardware", "tp", "chunk", "dram", "nvme")
 _LENGTHS = ("input_len", "output_len")
 _POLICY_FILE = re.compile(r"[^+=]+\.py(?=:\w)")
 
@@ -55,7 +56,7 @@ Name = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
 ]
-Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path) else value)
+Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
 Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 
@@ -119,6 +120,15 @@ class Scenario(Spec):
     value: Annotated[tuple[str, ...], Several] = ()
     target: float = Field(default=0.99, gt=0, le=1)
 
+    price: Annotated[tuple[Quantity, ...], Several] = ()
+    samples: int = Field(default=3, ge=0, le=100)
+    other_hardware: tuple[Name, ...] = ()
+    other_tp: tuple[PositiveInt, ...] = ()
+    other_chunk: tuple[PositiveInt, ...] = ()
+    other_dram: tuple[Quantity, ...] = ()
+    other_nvme: tuple[Quantity, ...] = ()
+    """Like the four before it, what follows the first value where an option is given as a list."""
+
     @property
     def sets_size_or_load(self) -> bool:
         return self.replicas is not None or any(getattr(self, key) is not None for key in _PACES)
@@ -133,10 +143,10 @@ class Scenario(Spec):
         return self
 
 
-def build_scenario(options: Mapping[str, Any], replays: bool = False) -> Scenario:
+def build_scenario(options: Mapping[str, Any], replays: bool = False, searches: bool = False) -> Scenario:
     """Options that are not None, over those of the file that `scenario` names.
 
-    A command that `replays` measured runs takes its load from them.
+    A command that `replays` measured runs takes its load from them. One that `searches` takes lists.
     """
     given = _normalised({key: value for key, value in options.items() if value is not None}, "Options")
     path = given.pop("scenario", None)
@@ -158,6 +168,9 @@ def build_scenario(options: Mapping[str, Any], replays: bool = False) -> Scenari
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
     if scenario.requests and not (scenario.clients or replays):
         raise InputError("--requests is the length of a closed loop. Give --clients too, or use --duration.")
+    for key in SEARCHED:
+        if getattr(scenario, f"other_{key}") and not searches:
+            raise InputError(f"--{key} has several values, and only `plan` searches among them. Give one.")
     if scenario.tier_mix and not scenario.tiers:
         raise InputError("--tier-mix says how to draw tiers. Say how many, such as --tiers 3.")
     return scenario
@@ -175,7 +188,18 @@ def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
         if key in result:
             raise InputError(f"{source}: {key} is given twice, once as {spelling}.")
         result[key] = value
+    for key in result.keys() & SEARCHED:
+        result[key], *result[f"other_{key}"] = _listed(result[key]) or [None]
     return result
+
+
+def _listed(value: Any) -> list[Any]:
+    """A list's items. Within one of those, commas part values too, unless it names a file."""
+    if not isinstance(value, list | tuple):
+        return [value]
+    is_list = [isinstance(item, str) and not os.path.exists(item) for item in value]
+    parts = [item.split(",") if splits else [item] for item, splits in zip(value, is_list, strict=True)]
+    return [item.strip() if isinstance(item, str) else item for part in parts for item in part]
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -192,6 +216,11 @@ def _read(path: Path) -> dict[str, Any]:
     for key, names in catalogs.items():
         if key in stored and stored[key].lower() not in names:
             stored[key] = located(stored[key])
+    if "other_hardware" in stored:
+        names = catalogs["hardware"]
+        stored["other_hardware"] = [
+            each if each.lower() in names else located(each) for each in stored["other_hardware"]
+        ]
     stored["timings"] = [located(name) for name in stored.get("timings", ())]
     stored["policy"] = [
         _POLICY_FILE.sub(lambda file: located(file[0]), text) for text in stored.get("policy", ())

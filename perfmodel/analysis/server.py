@@ -5,6 +5,7 @@ import json
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +22,8 @@ from perfmodel.budget.train import DEFAULT_COVERAGE, fit_latency_model
 from perfmodel.errors import InputError, PerfmodelWarning, warn
 from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
 from perfmodel.latency import StepModel, fit_step_model, timings_digest
-from perfmodel.latency.calibration import ErrorBars, default_host, shipped_calibration, widened
+from perfmodel.latency.calibration import ErrorBars, Factors, default_host, shipped_calibration, widened
+from perfmodel.latency.host import HostOverheads
 from perfmodel.latency.sources import lenders
 from perfmodel.spec import Deployment
 
@@ -49,7 +51,7 @@ class Server:
 
     @property
     def assumptions(self) -> list[str]:
-        if self.step_model.basis == "endpoint":
+        if self.step_factors is None:
             return [self.host_assumption, *self.timing_assumptions]
         bars = self.error_bars
         doubt = self.doublings_of_doubt(bars)
@@ -80,6 +82,21 @@ class Server:
     @property
     def error_bars(self) -> ErrorBars:
         return self.step_model.error_bars or shipped_calibration().error_bars
+
+    @property
+    def step_factors(self) -> Factors | None:
+        """The 90% interval of real over predicted step times. None unless this is like a measured server."""
+        if self.step_model.basis == "endpoint" or self.deployment.hardware.kind == "cpu":
+            return None
+        return widened(self.error_bars.tpot, self.doublings_of_doubt(self.error_bars))
+
+    def slowed(self, factor: float) -> "Server":
+        """With every time `factor` times as long, and whatever estimators it has by now."""
+        server, model = copy(self), self.step_model
+        vars(server)["step_model"] = replace(
+            model, gpu_table=model.table.slowed(factor), host=HostOverheads()
+        )
+        return server
 
     def doublings_of_doubt(self, bars: ErrorBars) -> float:
         """Assumed: an untried GPU widens an interval as one doubling does, borrowed timings as two."""

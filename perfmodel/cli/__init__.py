@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import perfmodel
-from perfmodel.cli import accuracy_views, terminal, views
+from perfmodel.cli import accuracy_views, plan_views, terminal, views
 from perfmodel.cli.options import (
     CLOSED_LOOP,
     COMMON,
@@ -19,6 +19,7 @@ from perfmodel.cli.options import (
     OBJECTIVE,
     POLICIES,
     RUNS,
+    SEARCH,
     WORKLOAD,
     own,
     takes,
@@ -52,6 +53,13 @@ def _answer(function: Callable[..., Any], view: Callable[[Any], None], options: 
     else:
         view(result)
     terminal.state_assumptions(getattr(result, "assumptions", ()))
+
+
+@app.command()
+@takes(COMMON, OBJECTIVE, POLICIES, DEPLOYMENT, WORKLOAD, SEARCH)
+def plan(**options: Any) -> None:
+    """Find the fewest GPUs at which every class of requests meets its SLO."""
+    _answer(perfmodel.plan, plan_views.plan, options)
 
 
 @app.command()

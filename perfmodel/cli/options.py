@@ -98,6 +98,22 @@ MEASURED_SERVER: Flags = DEPLOYMENT | {
 }
 del MEASURED_SERVER["coverage"]
 
+SEARCH: Flags = {
+    "hardware": _server(list[str], "--hardware", "NAMES", "GPUs to search, as in gb200,h200.", "gb200"),
+    "tp": _server(list[str], "--tp --tensor-parallel-size", "NS", "GPUs in a replica, as in 2,4,8.", "4"),
+    "chunk": _server(list[str], "--chunk --max-num-batched-tokens", "NS", "Tokens a step; a list.", "512"),
+    "dram": _server(list[str], "--dram", "SIZES", "A replica's DRAM for KV; a list.", "the hardware's"),
+    "nvme": _server(list[str], "--nvme", "SIZES", "A replica's NVMe for KV; a list.", "the hardware's"),
+    "replicas": _server(int, "--replicas", "N", "The size that --offered-load refers to."),
+    "policy": _policy(list[str], "--policy", "NAME", "Repeatable.", "fcfs, edf, sjf, cascade, priced"),
+    "target": own(float, "--target", "X", "The share of each class that must meet its SLO.", "0.99"),
+    "price": own(list[str], "--price", "GPU=X", "Of one GPU for an hour, as in h200=3.5. Repeatable."),
+    "samples": own(int, "--samples", "N", "Other seeds or resamplings of the traffic to try.", "3"),
+    "jobs": own(int, "--jobs", "N", "Processes to run in.", "all cores"),
+    "scheduler": own(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    "no_bound": own(bool, "--no-bound", None, "Find no floor, and so prune nothing."),
+}
+
 OBJECTIVE: Flags = {
     "objective": own(str, "--objective", "NAME", "Count requests, or their output tokens.", "requests"),
     "value": own(list[str], "--value", "NAME=X", "Count a class or tier X times, as in tier0=4. Repeatable."),

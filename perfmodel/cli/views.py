@@ -38,12 +38,9 @@ def _where(result: CaseResult) -> str:
 
 def _setting(result: CaseResult) -> None:
     trace = result.trace
-    pace = "" if trace.speed == 1 else f", {trace.speed:.3g}x as fast as recorded"
-    kind = " (synthetic)" if trace.synthetic else ""
     say(f"  {wording.deployment_line(result.deployment)}")
     say(f"  {wording.limits_line(result.deployment)}")
-    when = "sent in turn" if result.clients else f"in {seconds(trace.duration_s)}{pace}"
-    say(f"  {trace.name}{kind}: {counted(trace.requests, 'request')} {when}")
+    say(f"  {wording.trace_line(trace, in_turn=bool(result.clients))}")
     if result.values:
         say(f"  Values: {', '.join(f'{name} x{value:g}' for name, value in result.values.items())}")
 

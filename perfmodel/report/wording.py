@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from perfmodel.analysis.comparison import Comparison
     from perfmodel.analysis.fitting import FitReport
-    from perfmodel.analysis.results import DeploymentSummary
+    from perfmodel.analysis.results import DeploymentSummary, TraceSummary
     from perfmodel.analysis.validation.calibrating import CalibrationReport
 
 Rows = list[list[str]]
@@ -67,6 +67,13 @@ def limits_line(deployment: DeploymentSummary) -> str:
         f"{deployment.chunk:,} tokens a step, batches of {deployment.max_batch:,}, "
         f"{deployment.kv_tokens:,} KV tokens, {caching}"
     )
+
+
+def trace_line(trace: TraceSummary, in_turn: bool = False) -> str:
+    pace = "" if trace.speed == 1 else f", {trace.speed:.3g}x as fast as recorded"
+    kind = " (synthetic)" if trace.synthetic else ""
+    when = "sent in turn" if in_turn else f"in {seconds(trace.duration_s)}{pace}"
+    return f"{trace.name}{kind}: {counted(trace.requests, 'request')} {when}"
 
 
 def closed_loop_rows(result: Comparison) -> Rows:

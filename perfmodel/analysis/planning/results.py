@@ -1,0 +1,91 @@
+"""What `plan` answers."""
+
+from dataclasses import dataclass, field
+
+from perfmodel.analysis.planning.counting import Count
+from perfmodel.analysis.planning.doubts import Uncertainty
+from perfmodel.analysis.planning.obstacles import Shortfall, Unreachable
+from perfmodel.analysis.results import DeploymentSummary, Result, TraceSummary
+from perfmodel.spec import Slo
+
+
+@dataclass(frozen=True)
+class Option:
+    """One policy on one deployment. What depends on a count is None where none meets the target."""
+
+    policy: str
+    deployment: DeploymentSummary
+    floor_replicas: int | None
+    replicas: int | None
+    gpus: int | None
+    attainment: float | None
+    """Of all requests, as in `compare`."""
+    class_attainment: dict[str, float]
+    """In units of the objective. These are held to the target."""
+    goodput_tps: float | None
+    tpot_p50_s: float | None
+    jain_length: float | None
+    jain_class: float | None
+    cost_per_hour: float | None
+    cost_per_million_tokens: float | None
+    """Of the output tokens that meet their SLO."""
+    shortfall: Shortfall | None
+    """At one replica fewer or, where no count is enough, at the most that were tried."""
+    unreachable: list[Unreachable]
+    is_stock_policy: bool
+    beyond_stock: list[str]
+    """What it needs that `serve_args` do not give."""
+    serve_args: list[str]
+    count: Count = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Recommendation(Option):
+    growth: float | None
+    """Arrivals this share faster were simulated at the same count, and met the target."""
+    uncertainty: Uncertainty | None
+
+
+@dataclass(frozen=True)
+class TierSaving:
+    """The recommended policy's GPUs without a KV tier and those below it, and what having the tier saves."""
+
+    gpus_without: int | None
+    gpus_saved: int | None
+
+
+@dataclass(frozen=True)
+class Pruned:
+    """A deployment that was not simulated, since its floor alone costs more than a known answer."""
+
+    deployment: DeploymentSummary
+    floor_replicas: int
+
+
+@dataclass(frozen=True)
+class Plan(Result):
+    target: float
+    objective: str
+    trace: TraceSummary
+    slos: dict[str, Slo]
+    tier_slos: dict[int, Slo]
+    deployments: int
+    """How many the search chose among."""
+    deployment: DeploymentSummary
+    """The recommended one, or else the first."""
+    floor_replicas: int | None
+    """For that deployment."""
+    recommended: Recommendation | None
+    recommended_stock: Recommendation | None
+    """`fcfs` with no offload."""
+    serve_args: list[str]
+    policies: dict[str, Option]
+    """Each policy's cheapest."""
+    stock: Option
+    tier_savings: dict[str, TierSaving]
+    options: list[Option]
+    """All that were simulated, cheapest first."""
+    pareto: list[int]
+    """The places in `options` of those that no other beats in both cost and median TPOT."""
+    pruned: list[Pruned]
+    assumptions: list[str]

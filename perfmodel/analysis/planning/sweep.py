@@ -1,0 +1,122 @@
+"""Runs searches side by side, their points in parallel, each point once ever.
+
+A search is a generator. It yields the points that it needs next, is sent their results, and returns its
+answer. What it asks for thus never depends on the order in which workers finish.
+"""
+
+import json
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from perfmodel import progress
+from perfmodel.analysis.planning.points import Found, Point, computed, key_of
+from perfmodel.errors import InputError, warn
+from perfmodel.files import cache_dir, read_json_object, write_text
+
+T = TypeVar("T")
+Search = Generator[Sequence[Point], Sequence[Found], T]
+
+_CONNECT_S = 10
+_WORTH_WORKERS = 20_000
+"""With fewer requests than this in a round, starting processes takes longer than the work."""
+
+
+def one(point: Point) -> Search[Found]:
+    return (yield [point])[0]
+
+
+def together(searches: Iterable[Search[Any]]) -> Search[list[Any]]:
+    """Each search's answer. Their points share rounds."""
+    running = dict(enumerate(searches))
+    answers: list[Any] = [None] * len(running)
+    replies: dict[int, Any] = dict.fromkeys(running)
+    while True:
+        asked = {}
+        for at, reply in replies.items():
+            try:
+                asked[at] = running[at].send(reply)
+            except StopIteration as stop:
+                answers[at] = stop.value
+        if not asked:
+            return answers
+        results = iter((yield [point for points in asked.values() for point in points]))
+        replies = {at: [next(results) for _ in points] for at, points in asked.items()}
+
+
+class Sweep:
+    """`jobs` is the number of local processes, by default all cores. `scheduler` is a Dask address."""
+
+    def __init__(self, jobs: int | None = None, scheduler: str | None = None) -> None:
+        if jobs is not None and (type(jobs) is not int or jobs < 1):
+            raise InputError(f"--jobs is a number of processes, 1 or more, not {jobs!r}.")
+        self.jobs, self.scheduler = jobs, scheduler
+        self._known: dict[str, Found] = {}
+
+    def run(self, what: str, search: Search[T]) -> T:
+        with self._backend(), progress.task(what) as update:
+            results: Any = None
+            while True:
+                try:
+                    points = search.send(results)
+                except StopIteration as stop:
+                    return stop.value
+                results = self._results(points, update)
+
+    @contextmanager
+    def _backend(self) -> Iterator[None]:
+        import joblib
+
+        with ExitStack() as stack:
+            if self.scheduler:
+                stack.enter_context(_dask_client(self.scheduler))
+                stack.enter_context(joblib.parallel_config("dask", wait_for_workers_timeout=60))
+            yield
+
+    def _results(self, points: Sequence[Point], update: progress.Update) -> list[Found]:
+        import joblib
+
+        keys = [key_of(point) for point in points]
+        missing = {key: point for key, point in zip(keys, points, strict=True) if not self._recall(key)}
+        is_small = sum(len(point.case.trace) for point in missing.values()) < _WORTH_WORKERS
+        jobs = -1 if self.scheduler else self.jobs or (1 if is_small else -1)
+        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        total = len(self._known) + len(missing)
+        for key, text in (
+            parallel(joblib.delayed(computed)(*item) for item in missing.items()) if missing else ()
+        ):
+            with suppress(InputError):  # An unwritable cache costs only time.
+                write_text(_path(key), text)
+            self._take(key, json.loads(text))
+            update(len(self._known), total)
+        return [self._known[key] for key in keys]
+
+    def _recall(self, key: str) -> bool:
+        """A damaged entry is computed again."""
+        if key not in self._known:
+            with suppress(LookupError, TypeError, ValueError):
+                self._take(key, read_json_object(_path(key)))
+        return key in self._known
+
+    def _take(self, key: str, entry: dict[str, Any]) -> None:
+        for message in entry["warnings"]:
+            warn(message)
+        self._known[key] = dict(entry["found"])
+
+
+def _path(key: str) -> Path:
+    return cache_dir() / "points" / f"{key}.json"
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask. Install perfmodel's `dask` extra, as in '.[dask]'."
+        ) from None
+    try:
+        return Client(address, timeout=_CONNECT_S)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--scheduler: no Dask scheduler answers at {address} ({error}).") from error
