@@ -2,7 +2,7 @@
 
 It takes every step, and keeps every KV block by name. Whatever the engine keeps as a running total is
 counted afresh here. Tiers and links are in `reference_memory.py`, migration in `reference_migration.py`,
-and policies in `reference_policies.py` and `reference_llumnix.py`.
+and policies in `reference_policies.py`, `reference_llumnix.py` and `reference_priced.py`.
 """
 
 import math
@@ -22,6 +22,9 @@ class Request:
     client_limit_s: float
     delay_s: float
     tier: int
+    class_index: int
+    tpot_limit_s: float
+    value: float
     prompt_blocks: list
     """Names of the leading blocks that other prompts may have too."""
     replica: int = -1
@@ -308,7 +311,8 @@ class Replica:
 class Cluster:
     """`events` counts what happened, so that a test can show that its scenarios reach every rule."""
 
-    def __init__(self, trace, deployment, table, ttft_limit_s, replicas, policy, route, clients=None):
+    def __init__(self, trace, deployment, table, terms, replicas, policy, route, clients=None):
+        ttft_limit_s, tpot_limit_s, values = terms
         self.deployment, self.table, self.policy, self.route = deployment, table, policy, route
         self.now_s, self.events, self.clients = 0.0, Counter(), clients
         lengths = (trace.input_tokens + trace.output_tokens).tolist()
@@ -329,6 +333,9 @@ class Cluster:
                 float(ttft_limit_s[r]),
                 table.request_delay_s + table.input_token_delay_s * int(trace.input_tokens[r]),
                 int(trace.tier[r]),
+                int(trace.class_index[r]),
+                float(tpot_limit_s[r]),
+                float(values[r]),
                 prompt_blocks(trace.prefixes, r, deployment.block_size) if deployment.prefix_caching else [],
             )
             for r in range(len(trace))

@@ -14,9 +14,10 @@ from perfmodel.sim.state import Forest
 from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
 from tests.bound.cases import deployment, make_trace, ragged_table, with_windows
-from tests.sim import reference, reference_llumnix, reference_policies
+from tests.sim import reference, reference_llumnix, reference_policies, reference_priced
 
 COMPOSED = "cascade+route=llumnix+migrate=llumnix"
+PRICED_MIGRATING = "priced+migrate=llumnix"
 GAMMA = 1.25
 LONG_TOKENS, BUSY_DECODES = 12, 2
 PLAIN_SEEDS = {35}
@@ -37,6 +38,15 @@ class Scenario:
     log_latency: float = 0.0
     """The log of the seconds that the estimators give a short prompt on a quiet replica."""
     tuning: dict = field(default_factory=dict)
+    class_tpot_limits_s: tuple = (math.inf,)
+    class_values: tuple = (1.0,)
+    """Like the limits, they repeat if there are more classes."""
+
+    @property
+    def terms(self):
+        """Each request's TTFT limit, TPOT limit and value."""
+        by_class = self.class_tpot_limits_s, self.class_values
+        return self.ttft_limit_s, *(np.take(each, self.trace.class_index, mode="wrap") for each in by_class)
 
     def regime_s(self, tokens, decodes):
         return math.exp(self.log_latency + (tokens >= LONG_TOKENS) + 1.5 * (decodes >= BUSY_DECODES))
@@ -62,13 +72,13 @@ class Scenario:
             self.table,
             replace(policy, tuning=policy.tuning._replace(tier2_share=self.tier2_share, **self.tuning)),
             self.replicas,
-            ttft_limit_s=self.ttft_limit_s,
+            **dict(zip(("ttft_limit_s", "tpot_limit_s", "values"), self.terms, strict=True)),
             estimators=self.estimators,
             clients=self.clients,
             **options,
         )
 
-    def run_reference(self, name):
+    def run_reference(self, name, **settings):
         policy = {
             "fcfs": reference_policies.Fcfs(),
             "edf": reference_policies.Edf(),
@@ -79,6 +89,8 @@ class Scenario:
             ),
             "cascade-memory": reference_policies.CascadeMemory(self.regime_s, GAMMA, self.tier2_share),
             "cascade-literal": reference_policies.CascadeLiteral(self.regime_s, GAMMA),
+            "priced": reference_priced.Priced(),
+            PRICED_MIGRATING: reference_priced.PricedWithMigration(),
             "llumnix": reference_llumnix.Llumnix(),
             "infaas": reference_llumnix.Infaas(),
             "vllm-v0": reference_llumnix.VllmV0(),
@@ -86,9 +98,9 @@ class Scenario:
             "sarathi": reference_policies.Fcfs(),
             COMPOSED: reference_llumnix.CascadeOnLlumnix(self.regime_s, GAMMA, self.tier2_share),
         }[name]
-        vars(policy).update(self.tuning)
+        vars(policy).update(self.tuning, **settings)
         route = {None: policy.route, "round-robin": reference_policies.round_robin}[self.router]
-        given = self.trace, self.deployment, self.table, self.ttft_limit_s, self.replicas
+        given = self.trace, self.deployment, self.table, self.terms, self.replicas
         return reference.Cluster(*given, policy, route, self.clients).run()
 
 
@@ -133,6 +145,23 @@ def with_host(rng, table, step_s):
     )
 
 
+def with_classes(trace, class_index):
+    names = tuple(f"class{index}" for index in range(max(class_index) + 1))
+    return replace(trace, class_index=np.asarray(class_index, np.int64), class_names=names)
+
+
+def with_market(case, rng, step_s):
+    """What only `priced` reads."""
+    tuning = {"counts_tokens": bool(rng.integers(2)), "protected_share": float(rng.choice([0, 0, 0.5, 0.75]))}
+    return replace(
+        case,
+        trace=with_classes(case.trace, rng.integers(rng.integers(1, 4), size=len(case.trace))),
+        tuning=case.tuning | tuning,
+        class_tpot_limits_s=tuple(np.ceil(step_s * rng.choice([1, 2, 8, math.inf], 3))),
+        class_values=tuple(rng.choice([0.25, 1, 1, 4], 3)),
+    )
+
+
 @cache
 def scenario(seed, count=30):
     """Times are exact in binary, so that events really tie and results can be compared bit for bit."""
@@ -156,7 +185,7 @@ def scenario(seed, count=30):
     if seed not in PLAIN_SEEDS:
         limits = with_windows(limits, int(host_rng.choice([0, 0, 1, -(-6 // limits.block_size)])))
         table = with_host(host_rng, table, step_s)
-    return Scenario(
+    case = Scenario(
         replace(trace, tier=priority_rng.integers(priority_rng.choice([1, 2, 3, 3, 3, 3]), size=count)),
         limits,
         table,
@@ -168,6 +197,7 @@ def scenario(seed, count=30):
         log_latency=round(4 * math.log(2 * step_s)) / 4,
         tuning=random_tuning(priority_rng, step_s),
     )
+    return with_market(case, np.random.default_rng([seed, 5]), step_s)
 
 
 def with_tiers(case, dram_blocks, nvme_blocks, **links):
@@ -192,6 +222,7 @@ def tiered(seed, count=45):
     stems = ["".join(rng.choice(list("abcd"), 30)) for _ in range(rng.integers(3, 8))]
     prompts = [rng.choice(stems)[: rng.integers(8, 31)] + "e" * rng.integers(3) for _ in range(count)]
     trace = make_trace(case.trace.arrival_s, list(map(len, prompts)), case.trace.output_tokens, prompts)
+    trace = with_classes(trace, case.trace.class_index)
     limits = case.deployment.model_copy(
         update={"prefix_caching": True, "kv_tokens": int(rng.choice([48, 64, 80]))}
     )

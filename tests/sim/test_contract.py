@@ -128,7 +128,8 @@ def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
     np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
     # Here `orca` nearly always has a free seat and a request that waits for memory, so it cannot leap.
     assert policy == "orca" or len(calls[False]) < len(calls[True]) / 2
-    assert policy == "orca" or exact.preemptions.any()
+    # `priced` leaves so many to wait for a quiet replica that memory never runs out.
+    assert policy in ("orca", "priced") or exact.preemptions.any()
 
 
 def test_only_orca_never_preempts(policy, overload):

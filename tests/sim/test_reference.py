@@ -17,12 +17,25 @@ EVENTS |= {"no room for windows", "limit under delay", "a client overtakes"}
 DEMOTING = {"skip", "demote", "promote", "late", "reserve"}
 POLICY_EVENTS = {"cascade": DEMOTING, "cascade-scheduling": DEMOTING, "cascade-literal": {"skip"}}
 POLICY_EVENTS |= {"vllm-v0": {"decodes rest", "a prompt waits whole"}, "orca": {"a prompt waits whole"}}
+PRICING = {
+    "price rises",
+    "price falls",
+    "short of seats",
+    "short of memory",
+    "defer",
+    "protect",
+    "spare time",
+}
+PRICING |= {"keep the reserve", "a paying one expires", "a deferred one expires", "start late"}
+POLICY_EVENTS |= {"priced": PRICING | {"too busy for late", "resume late", "resume paying"}}
 EVICTING = {"preempt decode", "preempt prefill", "hit own blocks", "restore own blocks"}
 EVICTING |= {"cancel flow", "cancel overhead"}
 # Without a restore to wait for, a whole prompt is never running between two steps.
 OUT_OF_REACH = {"orca": EVICTING, "vllm-v0": {"preempt prefill"}}
-# Only its router differs from `fcfs`.
-FEW_SEEDS = {"infaas": 21}
+# `priced` evicts decodes before restores.
+OUT_OF_REACH |= {"priced": {"cancel flow", "cancel overhead"}}
+# `infaas` differs from `fcfs` only in its router, and `priced` has a file of its own.
+FEW_SEEDS = {"infaas": 21, "priced": 21}
 
 # In seed 39, rounding on a link reorders two turns that tie. The last two bring the rarest events.
 MIGRATION_SEEDS = [*range(39), 51, 63]
