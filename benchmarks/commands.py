@@ -1,6 +1,7 @@
 """Wall time and peak memory of whole commands, from an empty cache and from a warm one."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +15,10 @@ _RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
 class Job(NamedTuple):
     command: str
     cache: str
-    """`cold` starts with nothing, `compiled` has the engine but no fits, and `warm` has both."""
+    """`cold` starts with nothing, `compiled` has the engine but no fits, and `warm` has both.
+
+    Only `resumed` also has the points of earlier sweeps.
+    """
     target_s: float | None
 
 
@@ -28,6 +32,9 @@ JOBS = (
     Job("compare --trace mixed --policy fcfs --no-bound --json", "warm", 3),
     Job("compare --trace mixed --policy cascade --no-bound --json", "warm", 3),
     Job("compare --trace mixed", "warm", None),
+    Job("plan --trace mixed", "compiled", None),
+    Job("plan --trace mixed", "warm", 120),
+    Job("plan --trace mixed", "resumed", None),
 )
 
 
@@ -54,6 +61,8 @@ def main() -> None:
     print(f"{'Command':58}{'Cache':9}{'Wall s':>7}{'CPU s':>7}{'/ target':>10}{'Peak GB':>9}{'/ 2 GB':>8}")
     with tempfile.TemporaryDirectory() as cache:
         for job in JOBS:
+            if job.cache != "resumed":
+                shutil.rmtree(os.path.join(cache, "points"), ignore_errors=True)
             wall_s, cpu_s, peak_bytes = measure(job.command, cache)
             ratio = f"{wall_s / job.target_s:.2f}" if job.target_s else "-"
             print(

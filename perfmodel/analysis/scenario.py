@@ -12,6 +12,7 @@ from perfmodel.errors import InputError
 from perfmodel.files import check_format_version, read_toml
 from perfmodel.spec import hardware_names, model_names
 from perfmodel.spec.base import KvDtype, Spec, Weights
+from perfmodel.spec.deployment import MAX_CHUNK
 from perfmodel.workload import TierMix, trace_names
 
 FORMAT_VERSION = 1
@@ -59,6 +60,7 @@ Name = Annotated[
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
 Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
+Chunk = Annotated[int, Field(ge=1, le=MAX_CHUNK)]
 
 
 class Scenario(Spec):
@@ -71,7 +73,7 @@ class Scenario(Spec):
     preset: Literal["paper", "vllm"] | None = None
     weights: Annotated[Weights | None, BeforeValidator(_precision)] = None
     kv_dtype: Annotated[KvDtype | None, BeforeValidator(_precision)] = None
-    chunk: PositiveInt | None = None
+    chunk: Chunk | None = None
     max_batch: PositiveInt | None = None
     block_size: PositiveInt | None = None
     kv_tokens: PositiveInt | None = None
@@ -124,7 +126,7 @@ class Scenario(Spec):
     samples: int = Field(default=3, ge=0, le=100)
     other_hardware: tuple[Name, ...] = ()
     other_tp: tuple[PositiveInt, ...] = ()
-    other_chunk: tuple[PositiveInt, ...] = ()
+    other_chunk: tuple[Chunk, ...] = ()
     other_dram: tuple[Quantity, ...] = ()
     other_nvme: tuple[Quantity, ...] = ()
     """Like the four before it, what follows the first value where an option is given as a list."""
@@ -190,13 +192,14 @@ def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
         result[key] = value
     for key in result.keys() & SEARCHED:
         result[key], *result[f"other_{key}"] = _listed(result[key]) or [None]
+        for value in result[f"other_{key}"]:
+            Scenario.parse({key: value}, source if isinstance(source, Path) else "")  # To name it as given.
     return result
 
 
 def _listed(value: Any) -> list[Any]:
-    """A list's items. Within one of those, commas part values too, unless it names a file."""
-    if not isinstance(value, list | tuple):
-        return [value]
+    """A list's items. Commas part values too, unless they are in the name of a file."""
+    value = value if isinstance(value, list | tuple) else [value]
     is_list = [isinstance(item, str) and not os.path.exists(item) for item in value]
     parts = [item.split(",") if splits else [item] for item, splits in zip(value, is_list, strict=True)]
     return [item.strip() if isinstance(item, str) else item for part in parts for item in part]

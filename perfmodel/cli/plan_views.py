@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from perfmodel.cli.terminal import say, table
 from perfmodel.report import plan_wording as words
 from perfmodel.report import wording
-from perfmodel.report.wording import counted, seconds
+from perfmodel.report.wording import seconds
 
 if TYPE_CHECKING:
     from perfmodel.analysis.planning.results import Plan, Recommendation
@@ -25,9 +25,7 @@ def plan(result: Plan) -> None:
     table(words.policy_rows(result))
     if result.deployments > 1 and result.pareto:
         say()
-        say(
-            f"Pareto front of cost and TPOT; the bound pruned {counted(len(result.pruned), 'deployment')}."
-        )
+        say(words.pruning(result))
         table(words.pareto_rows(result))
     best, stock = result.recommended, result.recommended_stock
     if best:
@@ -45,5 +43,5 @@ def _details(title: str, option: Recommendation, more: list[str]) -> None:
     for line in (*words.reasons(option), *more):
         say(f"  {line}")
     say(f"  vllm serve CHECKPOINT {' '.join(option.serve_args)}")
-    if option.beyond_stock:
-        say(f"  Beyond those flags it needs {'; '.join(option.beyond_stock)}.")
+    for line in words.serving(option):
+        say(f"  {line}")

@@ -50,8 +50,13 @@ def _is_stock(plan: Plan) -> bool:
     return bool(best and stock and best.is_stock_policy and best.deployment == stock.deployment)
 
 
+def _short(share: float) -> str:
+    """Rounded down, so that a share under the target never reads as the target."""
+    return percent(int(round(share * 1000, 6)) / 1000 or share)
+
+
 def unreachable(obstacle: Unreachable) -> str:
-    opening = f"at most {percent(obstacle.best_attainment)} of {obstacle.group} can"
+    opening = f"at most {_short(obstacle.best_attainment)} of {obstacle.group} can"
     if obstacle.limit == "length":
         return f"{opening}, since the rest are too long for one replica."
     return (
@@ -68,7 +73,7 @@ def shortfall(failure: Shortfall) -> str:
         else ""
     )
     return (
-        f"On {counted(failure.replicas, 'replica')}, {failure.group} reaches {percent(failure.attainment)}, "
+        f"On {counted(failure.replicas, 'replica')}, {failure.group} reaches {_short(failure.attainment)}, "
         f"mostly from {_CAUSES[failure.cause]}{when}."
     )
 
@@ -104,24 +109,28 @@ def reasons(option: Recommendation) -> list[str]:
     """What stands behind one count."""
     lines = [shortfall(option.shortfall)] if option.shortfall else []
     if option.growth is not None:
-        lines.append(
-            f"It absorbs {option.growth:.0%} more traffic."
-            if option.growth
-            else "It has next to no room for growth."
-        )
+        # Rounded down, since no more than that was seen to pass.
+        tenths = int(round(option.growth * 1000, 6))
+        share = f"{tenths / 10:g}%" if tenths < 100 else f"{tenths // 10:,}%"
+        lines.append(f"It absorbs {share} more traffic." if tenths else "It has next to no room for growth.")
     if option.cost_per_hour and option.cost_per_million_tokens:
         lines.append(
             f"At your prices it costs {option.cost_per_hour:,.2f} an hour, or "
-            f"{option.cost_per_million_tokens:,.3g} a million good output tokens."
+            f"{_money(option.cost_per_million_tokens)} a million good output tokens."
         )
     return lines + doubts(option)
+
+
+def _money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:#.3g}"
 
 
 def floor(plan: Plan) -> list[str]:
     if plan.floor_replicas is None or plan.recommended is None:
         return []
     gpus = counted(plan.floor_replicas * plan.deployment.tp, "GPU")
-    return [f"No scheduler can do it on fewer than {counted(plan.floor_replicas, 'replica')} ({gpus})."]
+    such = " of this deployment" if plan.deployments > 1 else ""
+    return [f"No scheduler can do it on fewer than {counted(plan.floor_replicas, 'replica')}{such} ({gpus})."]
 
 
 def stock(plan: Plan) -> list[str]:
@@ -133,19 +142,47 @@ def stock(plan: Plan) -> list[str]:
     return [f"{policy} Stock vLLM (fcfs, no offload) {needs}."]
 
 
-def tier_savings(plan: Plan) -> list[str]:
-    def saved(gpus: int | None, without: int | None) -> str:
-        if gpus is None:
-            return "is needed to meet the target at all" if without is None else "is not needed"
-        return f"saves {counted(gpus, 'GPU')}" if gpus >= 0 else f"costs {counted(-gpus, 'GPU')}"
+def serving(option: Option) -> list[str]:
+    """What goes with its `vllm serve` flags."""
+    checkpoint = f"CHECKPOINT is {option.deployment.model} in {option.deployment.weights}"
+    if "--quantization" in option.serve_args:
+        checkpoint += "; drop --quantization if its config.json names a method"
+    lines = [f"{checkpoint}."]
+    if option.router and (option.replicas or 0) > 1:
+        lines.append(f"The count is for {option.router} routing among the replicas (--router).")
+    if option.beyond_stock:
+        lines.append(f"Beyond those flags it needs {'; '.join(option.beyond_stock)}.")
+    return lines
 
-    names = {"dram": "DRAM", "nvme": "NVMe"}
-    parts = [
-        f"{name} {saved(each.gpus_saved, each.gpus_without)}"
-        for tier, name in names.items()
-        if (each := plan.tier_savings.get(tier))
-    ]
-    return [f"KV tiers: {', and '.join(parts)}."] if parts else []
+
+def tier_savings(plan: Plan) -> list[str]:
+    parts, policy, is_spare = [], "", True
+    # From the bottom up: DRAM's saving is counted with NVMe gone, so it can go only if NVMe can.
+    for tier, name in (("nvme", "NVMe"), ("dram", "DRAM")):
+        if (each := plan.tier_savings.get(tier)) is None:
+            continue
+        gpus, policy = each.gpus_saved, each.policy
+        is_spare = is_spare and gpus is not None and gpus <= 0
+        if gpus is None:
+            verdict = (
+                "is needed at every count that was tried" if each.gpus_without is None else "is not needed"
+            )
+        elif gpus:
+            verdict = f"{'saves' if gpus > 0 else 'costs'} {counted(abs(gpus), 'GPU')}"
+        else:
+            verdict = "saves no GPU" if is_spare else "alone saves no GPU"
+        parts.append(f"{name} {verdict}" + (f" and can be left out (--{tier} 0)" if is_spare else ""))
+    return [f"KV tiers, with {policy}: {'; '.join(reversed(parts))}."] if parts else []
+
+
+def pruning(plan: Plan) -> str:
+    """The front is of what was simulated, and a pruned deployment is dearer but may be faster."""
+    if not plan.pruned:
+        return "Pareto front of cost and median TPOT."
+    return (
+        f"Pareto front of cost and median TPOT. The bound ruled out {len(plan.pruned):,} of "
+        f"{plan.deployments:,} deployments as dearer; --no-bound tries them too, as they may be faster."
+    )
 
 
 def setup(deployment: DeploymentSummary) -> str:
@@ -158,13 +195,13 @@ def setup(deployment: DeploymentSummary) -> str:
 def option_rows(options: list[tuple[str, Option]], searched: bool) -> Rows:
     def cells(name: str, option: Option) -> dict[str, str]:
         failure, price = option.shortfall, option.cost_per_million_tokens
-        fewer = f"{failure.group} {percent(failure.attainment)}, {failure.cause}" if failure else "-"
+        fewer = f"{failure.group} {_short(failure.attainment)}, {failure.cause}" if failure else "-"
         return {
             "Policy": name,
             **({"Deployment": setup(option.deployment)} if searched else {}),
             "Replicas": f"{option.replicas:,}" if option.replicas else "none",
             "GPUs": f"{option.gpus:,}" if option.gpus else "-",
-            **({"Per M tokens": f"{price:,.3g}" if price else "-"} if is_priced else {}),
+            **({"Per M tokens": _money(price) if price else "-"} if is_priced else {}),
             "Worst class": percent(min(option.class_attainment.values(), default=None)),
             "p50 TPOT": seconds(option.tpot_p50_s),
             "With one fewer": fewer

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,7 @@ from perfmodel.analysis.case import Case, open_case, warn_of_limits
 from perfmodel.analysis.scenario import SEARCHED, Scenario
 from perfmodel.analysis.server import Server, open_server
 from perfmodel.bound import offered_work_s
-from perfmodel.errors import CannotRun, InputError, unknown_name, warn
+from perfmodel.errors import CannotRun, InputError, warn
 from perfmodel.spec import Deployment
 
 MOST_CANDIDATES = 1000
@@ -20,10 +21,9 @@ class Candidate:
     case: Case
     gpu_hour_price: float | None
 
-    @property
-    def replica_cost(self) -> float:
+    def cost(self, replicas: float) -> float:
         """What the search minimises: money an hour or, with no prices, GPUs."""
-        return self.case.server.deployment.tp * (self.gpu_hour_price or 1.0)
+        return replicas * self.case.server.deployment.tp * (self.gpu_hour_price or 1.0)
 
     @property
     def likely_replicas(self) -> int:
@@ -32,7 +32,9 @@ class Candidate:
         return max(1, math.ceil(self.case.work_s / duration_s)) if duration_s else 1
 
     def changed(self, **options: Any) -> "Candidate":
-        """With other sizes of KV tiers, which leave the work as it is."""
+        """With fewer KV tiers, which leave the work as it is."""
+        if not self.case.server.deployment.offloads:
+            return self
         server = open_server(self.case.server.scenario.model_copy(update=options))
         return replace(self, case=replace(self.case, server=server))
 
@@ -75,11 +77,11 @@ def _on(base: Case, server: Server) -> Case:
 
 def _prices(scenario: Scenario, names: list[str]) -> dict[str, float]:
     prices = {}
-    for text in scenario.price:
+    for text in (each for listed in scenario.price for each in re.split(r",(?=[^,]*=)", listed)):
         name, _, amount = text.rpartition("=")
         known = {each.lower(): each for each in names}
         if name and name.strip().lower() not in known:
-            warn(f"--price {text} is not used. {unknown_name('hardware', name, names)}")
+            warn(f"--price {text} is not used: the search is over {', '.join(names)}.")
             continue
         if not name and len(names) > 1:
             raise InputError(f"--price {text}: say which GPU it is for, as in --price {names[0]}={text}.")

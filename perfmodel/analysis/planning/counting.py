@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from perfmodel.analysis.case import Case
+from perfmodel.analysis.case import SETTLING_S, Case
 from perfmodel.analysis.planning.points import Found, Simulation
 from perfmodel.analysis.planning.summaries import worst_group
 from perfmodel.analysis.planning.sweep import Search, one
@@ -38,15 +38,18 @@ def fewest_replicas(case: Case, policy: str, start: int) -> Search[Count]:
         tried[replicas] = yield from one(Simulation(replace(case, replicas=replicas), policy))
         return meets(case, tried[replicas])
 
+    def worst(replicas: int) -> float:
+        return worst_group(tried[replicas])[1]
+
     most = min(MOST_REPLICAS, len(case.trace))
     failing, passing, replicas = 0, None, max(1, min(start, most))
     while passing is None or passing - failing > 1:
         if (yield from passes(replicas)):
             passing = replicas
         else:
-            is_stuck = (
-                failing > _PATIENCE * start
-                and worst_group(tried[replicas])[1] <= worst_group(tried[failing])[1]
+            # Deep in overload, attainment is flat too, but there more replicas are just what is missing.
+            is_stuck = failing > _PATIENCE * start and (
+                case.server.scenario.target / 2 < worst(replicas) <= worst(failing)
             )
             if passing is None and (is_stuck or replicas == most):
                 break
@@ -67,15 +70,18 @@ def absorbed_growth(count: Count) -> Search[float | None]:
 
     def passes(factor: float) -> Search[bool]:
         faster = replace(case.sped_up(factor), replicas=replicas)
+        # Sped up, a trace gets so short that any overload passes: its backlog drains after the last arrival.
+        if faster.trace.duration_s < SETTLING_S and (faster.offered_load or 0) > 1:
+            return False
         return meets(case, (yield from one(Simulation(faster, count.policy))))
 
     # One replica fewer fails, so the edge is likely to lie within this much more load on each.
-    passing, failing = 1.0, 1 + 1 / max(replicas - 1, 1)
+    passing, failing = 1.0, round(1 + 1 / max(replicas - 1, 1), 6)
     while (yield from passes(failing)):
-        passing, failing = failing, failing**2
+        passing, failing = failing, round(failing**2, 6)
         if failing > MOST_GROWTH:
-            return passing - 1
+            return round(passing - 1, 6)
     for _ in range(_GROWTH_HALVINGS):
-        middle = round(math.sqrt(passing * failing), 4)
+        middle = round(math.sqrt(passing * failing), 6)
         passing, failing = (middle, failing) if (yield from passes(middle)) else (passing, middle)
-    return passing - 1
+    return round(passing - 1, 6)

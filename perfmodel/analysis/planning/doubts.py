@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from perfmodel.analysis.planning.counting import Count, fewest_replicas
 from perfmodel.analysis.planning.obstacles import unreachable
 from perfmodel.analysis.planning.points import policy_for
 from perfmodel.analysis.planning.sweep import Search, together
-from perfmodel.workload import Trace
+from perfmodel.budget.latency_model import LatencyModel
+from perfmodel.sim.estimate import FEATURES, REGIMES
+from perfmodel.sim.state import Forest
+from perfmodel.workload import Trace, trace_names
 
 _RUN, _REACH = 16, 256
 """Gaps are drawn in runs of this many, each from within this many requests of where it goes."""
@@ -21,19 +25,32 @@ class Uncertainty:
     """Replica counts. None where no count would do."""
 
     traffic_method: str
-    """`seeds` for a synthetic trace, `resampled` for a recorded one."""
+    """`seeds` for generated traffic, `resampled` for a file."""
     traffic_replicas: list[int | None]
     model_factors: tuple[float, float] | None
     """The 90% interval of real over predicted step times. None where no such interval was measured."""
     model_replicas: tuple[int | None, int | None] | None
 
 
+def _has_seeds(case: Case) -> bool:
+    """A synthetic trace that was exported to a file has none."""
+    name = case.server.scenario.trace
+    return name is None or name.lower() in trace_names()
+
+
 def other_traffic(case: Case) -> list[Trace]:
     scenario = case.server.scenario
     seeds = range(scenario.seed + 1, scenario.seed + 1 + scenario.samples)
-    if not case.trace.synthetic:
+    if not _has_seeds(case):
         return [resampled(case.trace, seed) for seed in seeds if case.trace.duration_s]
-    return [recorded_trace(scenario.model_copy(update={"seed": seed})).sped_up(case.speed) for seed in seeds]
+    traces = []
+    for seed in seeds:
+        trace = recorded_trace(scenario.model_copy(update={"seed": seed})).sped_up(case.speed)
+        # A short trace may lack a class that another seed has, and so the SLO for it.
+        known = np.isin(trace.class_names, case.trace.class_names)[trace.class_index]
+        if known.any():
+            traces.append(trace if known.all() else trace.select(known))
+    return traces
 
 
 def resampled(trace: Trace, seed: int) -> Trace:
@@ -49,6 +66,21 @@ def resampled(trace: Trace, seed: int) -> Trace:
     )
 
 
+def slowed_estimators(model: LatencyModel, factor: float) -> LatencyModel:
+    """Those that the same training would give on a server whose every step is `factor` times as long."""
+    scale = np.array([factor if name.endswith("_s") else 1.0 for name in FEATURES], np.float32)
+
+    def slowed(forest: Forest, log_factor: float) -> Forest:
+        threshold = forest.threshold * scale[forest.feature]
+        return forest._replace(
+            threshold=threshold, base=forest.base + log_factor, largest=forest.largest * factor
+        )
+
+    fitted = model.estimators
+    regimes: dict[str, Any] = {name: slowed(getattr(fitted, name), math.log(factor)) for name in REGIMES}
+    return replace(model, estimators=fitted._replace(log_gamma=slowed(fitted.log_gamma, 0.0), **regimes))
+
+
 def uncertainty(count: Count, traces: list[Trace]) -> Search[Uncertainty | None]:
     case, replicas = count.case, count.replicas
     if replicas is None:
@@ -62,11 +94,13 @@ def uncertainty(count: Count, traces: list[Trace]) -> Search[Uncertainty | None]
 
     factors = case.server.step_factors
     searches = [recount(replace(case, trace=trace), replicas) for trace in traces]
-    if policy_for(case, count.policy).needs_estimators:
-        case.server.latency_model  # noqa: B018 - a slower server keeps the estimators that it was given
+    needs_estimators = policy_for(case, count.policy).needs_estimators
     for factor in factors or ():
-        slowed = replace(case, server=case.server.slowed(factor))
+        server = case.server.slowed(factor)
+        if needs_estimators:
+            vars(server)["latency_model"] = slowed_estimators(case.server.latency_model, factor)
+        slowed = replace(case, server=server, work_s=case.work_s * factor)
         searches.append(recount(slowed, math.ceil((replicas - 0.5) * factor)))
     found = yield from together(searches)
-    method = "seeds" if case.trace.synthetic else "resampled"
+    method = "seeds" if _has_seeds(case) else "resampled"
     return Uncertainty(method, found[: len(traces)], factors, (found[-2], found[-1]) if factors else None)

@@ -58,7 +58,7 @@ def shortfall(case: Case, replicas: int, summary: Found) -> Shortfall:
 
 
 def unreachable(case: Case, deployment: Deployment) -> list[Unreachable]:
-    """Under the limits of `deployment`."""
+    """Under the limits of `deployment`, the worst first."""
     trace, scenario, table = case.trace, case.server.scenario, case.server.step_model.table
     fits = trace.input_tokens + trace.output_tokens <= deployment.longest_request
     inputs, outputs = (np.where(fits, tokens, 1) for tokens in (trace.input_tokens, trace.output_tokens))
@@ -81,9 +81,11 @@ def unreachable(case: Case, deployment: Deployment) -> list[Unreachable]:
         if side == "length":
             found.append(Unreachable(name, best, side, None, None))
         else:
-            runs = members & fits
-            needed_s = np.quantile(
-                alone_s[side][runs], scenario.target, weights=own[runs], method="inverted_cdf"
-            )
-            found.append(Unreachable(name, best, side, float(limits_s[side][members].min()), float(needed_s)))
-    return found
+            # Requests that are lost anyway leave less of the class that this limit may give up.
+            lost = np.any([missed for other, missed in misses.items() if other != side], axis=0)
+            times_s = np.where(lost, np.inf, alone_s[side])[members]
+            needed_s = np.quantile(times_s, scenario.target, weights=own[members], method="inverted_cdf")
+            needed_s = min(needed_s, alone_s[side][members & fits].max())
+            limit_s = limits_s[side][members & misses[side]].min()
+            found.append(Unreachable(name, best, side, float(limit_s), float(needed_s)))
+    return sorted(found, key=lambda each: each.best_attainment)

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from perfmodel.analysis.planning.candidates import Candidate
 from perfmodel.analysis.planning.counting import Count
 from perfmodel.analysis.planning.obstacles import Unreachable, shortfall
+from perfmodel.analysis.planning.points import policy_for
 from perfmodel.analysis.planning.results import Option
 from perfmodel.analysis.planning.serving import beyond_stock, serve_args
 from perfmodel.analysis.results import DeploymentSummary
+from perfmodel.sim import ROUTERS
 
 _STOCK_NAMES = ("fcfs", "vllm")
 
@@ -20,6 +22,8 @@ def option_of(candidate: Candidate, count: Count, floor: int | None, obstacles: 
     gpus = replicas and replicas * deployment.tp
     cost, goodput_tps = gpus * price if gpus and price else None, metrics.get("goodput_tps")
     is_stock = count.policy in _STOCK_NAMES
+    route = policy_for(count.case, count.policy).route
+    router = next((name for name, each in ROUTERS.items() if each is route), None)
     return Option(
         policy=count.policy,
         deployment=DeploymentSummary.of(deployment),
@@ -37,8 +41,9 @@ def option_of(candidate: Candidate, count: Count, floor: int | None, obstacles: 
         shortfall=shortfall(count.case, failing, count.tried[failing]) if failing else None,
         unreachable=obstacles,
         is_stock_policy=is_stock,
-        beyond_stock=beyond_stock(deployment, None if is_stock else count.policy),
+        beyond_stock=beyond_stock(deployment, None if is_stock else count.policy, router),
         serve_args=serve_args(deployment),
+        router=router,
         count=count,
     )
 

@@ -1,20 +1,21 @@
 """`plan`: each policy's cheapest deployment that meets the target, and what stands behind the best."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 from perfmodel.analysis.case import workload_assumptions
 from perfmodel.analysis.planning.candidates import Candidate, open_candidates
 from perfmodel.analysis.planning.counting import Count, absorbed_growth, fewest_replicas
 from perfmodel.analysis.planning.doubts import other_traffic, uncertainty
-from perfmodel.analysis.planning.obstacles import unreachable
+from perfmodel.analysis.planning.obstacles import Unreachable, unreachable
 from perfmodel.analysis.planning.options import option_of, pareto_front, rank
 from perfmodel.analysis.planning.points import Floor, policy_for
 from perfmodel.analysis.planning.results import Option, Plan, Pruned, Recommendation, TierSaving
 from perfmodel.analysis.planning.sweep import Search, Sweep, one, together
 from perfmodel.analysis.results import DeploymentSummary, setting_of
 from perfmodel.analysis.scenario import Scenario
-from perfmodel.errors import InputError
+from perfmodel.errors import warn
+from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
 
 DEFAULT_POLICIES = ("fcfs", "edf", "sjf", "cascade", "priced")
@@ -27,21 +28,26 @@ class _Planner:
     candidates: list[Candidate]
     simulated: dict[tuple[object, str], tuple[Candidate, Option]] = field(default_factory=dict)
     pruned: dict[object, Pruned] = field(default_factory=dict)
+    _obstacles: dict[Deployment, list[Unreachable]] = field(default_factory=dict)
+
+    def obstacles(self, candidate: Candidate, policy: str) -> list[Unreachable]:
+        limits = _limits(candidate, policy)
+        if limits not in self._obstacles:
+            self._obstacles[limits] = unreachable(candidate.case, limits)
+        return self._obstacles[limits]
 
     def floor(self, candidate: Candidate, policy: str) -> Search[int | None]:
-        case = candidate.case
-        if not case.server.scenario.bound:
+        if not candidate.case.server.scenario.bound or self.obstacles(candidate, policy):
             return None
-        limits = policy_for(case, policy).deployment_for(case.server.deployment, case.trace)
-        return (yield from one(Floor(case, limits)))["replicas"]
+        return (yield from one(Floor(candidate.case, _limits(candidate, policy))))["replicas"]
 
     def option(self, candidate: Candidate, policy: str, lender: Candidate, start: int = 0) -> Search[Option]:
-        """`lender` has no less memory, so its floor holds for `candidate` too."""
+        """`lender` differs only in having more KV tiers, so its floor and its obstacles hold here too."""
         case = candidate.case
-        limits = policy_for(case, policy).deployment_for(case.server.deployment, case.trace)
-        if obstacles := unreachable(case, limits):
-            floor, count = (yield from self.floor(lender, policy)), Count(case, policy, None, {})
+        if obstacles := self.obstacles(lender, policy):
+            floor, count = None, Count(case, policy, None, {})
         else:
+            # Not from the floor: where attainment is not monotone, the bound would then change the count.
             counting = fewest_replicas(case, policy, start or candidate.likely_replicas)
             floor, count = yield from together([self.floor(lender, policy), counting])
         found = option_of(candidate, count, floor, obstacles)
@@ -50,24 +56,24 @@ class _Planner:
 
     def cheapest(self, policy: str, stock: bool = False) -> Search[Option]:
         """Candidates in the order of their floors' cost, for as long as one could beat the best so far."""
-        floors = [0] * len(self.candidates)
-        if len(self.candidates) > 1:
-            floors = [
-                each or 0 for each in (yield from together(self.floor(c, policy) for c in self.candidates))
-            ]
-        found: dict[object, Option] = {}
-        best_cost = math.inf
-        for floor, lender in sorted(
-            zip(floors, self.candidates, strict=True), key=lambda p: p[0] * p[1].replica_cost
-        ):
-            candidate = lender.changed(**_NO_OFFLOAD) if stock else lender
-            deployment = candidate.case.server.deployment
-            if floor * candidate.replica_cost > best_cost:
-                self.pruned[deployment] = Pruned(DeploymentSummary.of(deployment), floor)
-            elif deployment not in found:
-                option = found[deployment] = yield from self.option(candidate, policy, lender, floor)
-                best_cost = min(best_cost, (option.replicas or math.inf) * candidate.replica_cost)
-        return min(found.values(), key=rank)
+        lenders = self.candidates
+        floors: list[int | None] = [None]
+        if len(lenders) > 1:
+            floors = yield from together(self.floor(each, policy) for each in lenders)
+        least_costs = [each.cost(floor or 0) for each, floor in zip(lenders, floors, strict=True)]
+        found: dict[int, Option] = {}
+        # Those whose floors cost the same cannot prune each other, so they run side by side.
+        for least_cost in sorted(set(least_costs)):
+            places = [at for at, cost in enumerate(least_costs) if cost == least_cost]
+            if all(least_cost <= lenders[at].cost(each.replicas or math.inf) for at, each in found.items()):
+                tried = [lenders[at].changed(**_NO_OFFLOAD) if stock else lenders[at] for at in places]
+                searches = (self.option(c, policy, lenders[at]) for at, c in zip(places, tried, strict=True))
+                found |= zip(places, (yield from together(searches)), strict=True)
+            elif not stock:
+                for at in places:
+                    deployment = lenders[at].case.server.deployment
+                    self.pruned[deployment] = Pruned(DeploymentSummary.of(deployment), floors[at] or 0)
+        return min((found[at] for at in sorted(found)), key=rank)
 
     def tier_savings(self, best: Option) -> Search[dict[str, TierSaving]]:
         deployment = best.count.case.server.deployment
@@ -79,9 +85,8 @@ class _Planner:
         )
         savings, gpus_with = {}, best.gpus
         for tier, option in zip(present, (yield from together(searches)), strict=True):
-            savings[tier] = TierSaving(
-                option.gpus, option.gpus - gpus_with if option.gpus and gpus_with else None
-            )
+            saved = option.gpus - gpus_with if option.gpus and gpus_with else None
+            savings[tier] = TierSaving(option.gpus, saved, best.policy)
             gpus_with = option.gpus
         return savings
 
@@ -89,9 +94,24 @@ class _Planner:
         return sorted((option for _, option in self.simulated.values()), key=rank)
 
 
+def _limits(candidate: Candidate, policy: str) -> Deployment:
+    case = candidate.case
+    return policy_for(case, policy).deployment_for(case.server.deployment, case.trace)
+
+
+def _warn_of_backlog(option: Option, replicas: int) -> None:
+    load = replace(option.count.case, replicas=replicas).offered_load
+    if load and load > 1:
+        warn(
+            f"With {option.policy} the replicas run at offered load {load:.2f}, so they meet the target only "
+            "by leaving work for after the last arrival. Traffic that lasts needs more: use a longer trace."
+        )
+
+
 def _recommended(option: Option, traces: list[Trace]) -> Search[Recommendation | None]:
     if option.replicas is None:
         return None
+    _warn_of_backlog(option, option.replicas)
     growth, doubts = yield from together([absorbed_growth(option.count), uncertainty(option.count, traces)])
     known = {each.name: getattr(option, each.name) for each in fields(Option)}
     return Recommendation(**known, growth=growth, uncertainty=doubts)
@@ -109,19 +129,13 @@ def _plan(candidates: list[Candidate], names: list[str]) -> Search[Plan]:
     setting, scenario = setting_of(base), base.server.scenario
     chosen = best if best.replicas else each_policy[0]
     tried = {deployment for deployment, _ in planner.simulated}
+    floors = [each.floor_replicas for each in (chosen, *each_policy, stock) if _same_gpus(each, chosen)]
     return Plan(
         target=scenario.target,
         **{key: setting[key] for key in ("objective", "trace", "slos", "tier_slos")},
         deployments=len(candidates),
         deployment=chosen.deployment,
-        floor_replicas=min(
-            (
-                each.floor_replicas
-                for each in (chosen, *each_policy)
-                if _same_gpus(each, chosen) and each.floor_replicas
-            ),
-            default=None,
-        ),
+        floor_replicas=min(filter(None, floors), default=None),
         recommended=recommended,
         recommended_stock=recommended_stock,
         serve_args=best.serve_args if recommended else [],
@@ -131,7 +145,7 @@ def _plan(candidates: list[Candidate], names: list[str]) -> Search[Plan]:
         options=options,
         pareto=pareto_front(options),
         pruned=[each for deployment, each in planner.pruned.items() if deployment not in tried],
-        assumptions=_assumptions(candidates, [chosen, *each_policy]),
+        assumptions=_assumptions(candidates, [chosen, *each_policy, stock]),
     )
 
 
@@ -168,7 +182,8 @@ def _assumptions(candidates: list[Candidate], shown: list[Option]) -> list[str]:
 
 def make_plan(scenario: Scenario, sweep: Sweep) -> Plan:
     if scenario.replicas and not scenario.offered_load:
-        raise InputError("`plan` finds the replica count. Leave --replicas out, or check one with `compare`.")
+        warn(f"`plan` finds the replica count, so --replicas {scenario.replicas} is not used.")
+        scenario = scenario.model_copy(update={"replicas": None})
     candidates = open_candidates(scenario)
     policies = {
         policy_for(candidates[0].case, name).name: None for name in scenario.policy or DEFAULT_POLICIES

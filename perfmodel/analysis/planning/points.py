@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 import re
+import threading
 import warnings
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -17,14 +19,17 @@ from perfmodel.analysis.ceiling import find_floor, solve
 from perfmodel.analysis.comparison import run_policy, tuned
 from perfmodel.analysis.planning.summaries import summarise
 from perfmodel.analysis.results import plain
-from perfmodel.errors import PerfmodelWarning
+from perfmodel.budget.latency_model import LatencyModel
+from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.files import digest_of
 from perfmodel.sim import Policy, load_policy
 from perfmodel.spec import Deployment
 
 Found = dict[str, Any]
 
-_POLICY_FILES = re.compile(r"[^+=]+\.py(?=:\w)")
+_SWAP = re.compile(r"(\+\w+=)")
+_ONE_AT_A_TIME = threading.Lock()
+"""Warnings are caught for a whole process, so a worker's threads would record each other's."""
 _CODE = ("analysis", "bound", "budget", "latency", "sim", "spec", "workload")
 
 
@@ -37,7 +42,7 @@ class Simulation:
         """Make the fits that a worker would otherwise make again, and return what else decides the result."""
         server = self.case.server
         policy = self._policy()
-        fitted = server.latency_model.to_dict() if policy.needs_estimators else None
+        fitted = _digest(server.latency_model) if policy.needs_estimators else None
         scenario = server.scenario
         settings = [policy.tuning, scenario.router, scenario.migration, scenario.exact]
         return [self.policy, _sources(self.policy), settings, fitted]
@@ -91,9 +96,20 @@ def _loaded(name: str, router: str | None, sources: tuple[str, ...]) -> Policy:
     return load_policy(name, router)
 
 
+def _pieces(policy: str) -> list[tuple[str, str]]:
+    """Its name in pieces, each as the file that it names, if any, and the rest."""
+    files = ((piece, piece.rpartition(":")[0]) for piece in _SWAP.split(policy))
+    return [(file, piece[len(file) :]) if file.endswith(".py") else ("", piece) for piece, file in files]
+
+
 def _sources(policy: str) -> tuple[str, ...]:
-    files = (Path(name) for name in _POLICY_FILES.findall(policy))
+    files = (Path(file) for file, _ in _pieces(policy) if file)
     return tuple(hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file())
+
+
+@lru_cache(maxsize=16)
+def _digest(model: LatencyModel) -> str:
+    return hashlib.sha256(json.dumps(model.to_dict(), sort_keys=True).encode()).hexdigest()
 
 
 @cache
@@ -123,10 +139,35 @@ def key_of(point: Point) -> str:
     return digest.hexdigest()[:32]
 
 
-def computed(key: str, point: Point) -> tuple[str, str]:
-    """As JSON text, with its warnings, so that a fresh result and a cached one cannot differ."""
-    with warnings.catch_warnings(record=True) as caught, progress.listening(None):
-        warnings.simplefilter("always", PerfmodelWarning)
-        found = point.compute()
-    said = [str(warning.message) for warning in caught if warning.category is PerfmodelWarning]
-    return key, json.dumps({"found": found, "warnings": said}, allow_nan=False)
+@dataclass(frozen=True)
+class Job:
+    """A point as a worker gets it, which may be in another folder or on another machine."""
+
+    key: str
+    point: Point
+    sources: tuple[str, ...]
+    code: str | None
+
+    @classmethod
+    def of(cls, key: str, point: Point, is_remote: bool) -> "Job":
+        sources: tuple[str, ...] = ()
+        if isinstance(point, Simulation):
+            policy = "".join((file and os.path.abspath(file)) + rest for file, rest in _pieces(point.policy))
+            point, sources = replace(point, policy=policy), _sources(policy)
+        return cls(key, point, sources, _code_digest() if is_remote else None)
+
+    def run(self) -> tuple[str, str]:
+        """The key, and JSON text with the warnings, so that a fresh result and a cached one cannot differ."""
+        point = self.point
+        if self.code and self.code != _code_digest():
+            raise InputError("A Dask worker has another version of perfmodel. Install this one on each.")
+        if isinstance(point, Simulation) and _sources(point.policy) != self.sources:
+            raise InputError(
+                f"A worker cannot find {point.policy} as it is here. Give every worker the same file at "
+                "that path, and do not edit it during a run."
+            )
+        with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught, progress.listening(None):
+            warnings.simplefilter("always", PerfmodelWarning)
+            found = point.compute()
+        said = [str(warning.message) for warning in caught if warning.category is PerfmodelWarning]
+        return self.key, json.dumps({"found": found, "warnings": said}, allow_nan=False)

@@ -36,6 +36,8 @@ class Option:
     beyond_stock: list[str]
     """What it needs that `serve_args` do not give."""
     serve_args: list[str]
+    router: str | None
+    """What stands before the replicas. None for one of the user's own."""
     count: Count = field(repr=False, compare=False)
 
 
@@ -48,10 +50,12 @@ class Recommendation(Option):
 
 @dataclass(frozen=True)
 class TierSaving:
-    """The recommended policy's GPUs without a KV tier and those below it, and what having the tier saves."""
+    """A policy's GPUs without a KV tier and those below it, and what having the tier saves."""
 
     gpus_without: int | None
     gpus_saved: int | None
+    policy: str
+    """The recommended one or, if the recommendation has no tiers, the best that has."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 from perfmodel.spec import Deployment
 
 _QUANTIZATION = {"fp8": "fp8", "nvfp4": "modelopt_fp4", "mxfp4": "mxfp4"}
+_STOCK_ROUTERS = ("prefix-aware", "round-robin")
+"""Those that need to know nothing of a replica's memory or speed."""
 
 
 def serve_args(deployment: Deployment) -> list[str]:
@@ -18,6 +20,7 @@ def serve_args(deployment: Deployment) -> list[str]:
         "--max-model-len": deployment.max_model_len,
         "--num-gpu-blocks-override": deployment.kv_tokens and deployment.kv_blocks,
         "--kv-offloading-size": f"{deployment.dram_bytes / 2**30:g}" if deployment.dram_blocks else None,
+        "--kv-offloading-backend": "native" if deployment.dram_blocks else None,
     }
     switches = {
         "--enable-expert-parallel": deployment.ep > 1,
@@ -27,13 +30,14 @@ def serve_args(deployment: Deployment) -> list[str]:
     return valued + [flag for flag, is_on in switches.items() if is_on]
 
 
-def beyond_stock(deployment: Deployment, policy: str | None) -> list[str]:
+def beyond_stock(deployment: Deployment, policy: str | None, router: str | None) -> list[str]:
     """What the flags alone do not give. `policy` is None for vLLM's own."""
     needs = {
         f"the {policy} scheduler": policy is not None,
+        f"the {router} router": router not in (None, *_STOCK_ROUTERS),
         "a KV connector that shares offloaded prefixes among replicas": deployment.offloads
         and "replica" in deployment.links,
         "a KV connector with an NVMe tier": deployment.nvme_blocks > 0,
-        f"experts split both ways (vLLM's --ep is 1 or {deployment.tp})": 1 < deployment.ep < deployment.tp,
+        f"experts dealt among {deployment.ep} groups, not among all GPUs": 1 < deployment.ep < deployment.tp,
     }
     return [need for need, applies in needs.items() if applies]

@@ -4,20 +4,23 @@ A search is a generator. It yields the points that it needs next, is sent their 
 answer. What it asks for thus never depends on the order in which workers finish.
 """
 
+import hashlib
 import json
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from perfmodel import progress
-from perfmodel.analysis.planning.points import Found, Point, computed, key_of
+from perfmodel.analysis.planning.points import Found, Job, Point, key_of
 from perfmodel.errors import InputError, warn
 from perfmodel.files import cache_dir, read_json_object, write_text
 
 T = TypeVar("T")
 Search = Generator[Sequence[Point], Sequence[Found], T]
 
+_FORMAT_VERSION = 1
 _CONNECT_S = 10
 _WORTH_WORKERS = 20_000
 """With fewer requests than this in a round, starting processes takes longer than the work."""
@@ -75,34 +78,62 @@ class Sweep:
             yield
 
     def _results(self, points: Sequence[Point], update: progress.Update) -> list[Found]:
-        import joblib
-
         keys = [key_of(point) for point in points]
         missing = {key: point for key, point in zip(keys, points, strict=True) if not self._recall(key)}
-        is_small = sum(len(point.case.trace) for point in missing.values()) < _WORTH_WORKERS
-        jobs = -1 if self.scheduler else self.jobs or (1 if is_small else -1)
-        parallel = joblib.Parallel(jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         total = len(self._known) + len(missing)
-        for key, text in (
-            parallel(joblib.delayed(computed)(*item) for item in missing.items()) if missing else ()
-        ):
-            with suppress(InputError):  # An unwritable cache costs only time.
-                write_text(_path(key), text)
-            self._take(key, json.loads(text))
-            update(len(self._known), total)
+        with closing(self._computed(missing)) as results:
+            for key, text in results:
+                entry = {"format_version": _FORMAT_VERSION, "sha256": _checksum(key, text), "result": text}
+                with suppress(InputError):  # An unwritable cache costs only time.
+                    write_text(_path(key), json.dumps(entry))
+                self._take(key, text)
+                update(len(self._known), total)
         return [self._known[key] for key in keys]
+
+    def _computed(self, points: dict[str, Point]) -> Generator[tuple[str, str], None, None]:
+        if not points:
+            return
+        import joblib
+
+        is_small = sum(len(point.case.trace) for point in points.values()) < _WORTH_WORKERS
+        workers = -1 if self.scheduler else self.jobs or (1 if is_small else -1)
+        parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        jobs = [Job.of(key, point, bool(self.scheduler)) for key, point in points.items()]
+        try:
+            yield from parallel(joblib.delayed(Job.run)(job) for job in jobs)
+        except _lost_workers(bool(self.scheduler)) as error:
+            raise InputError(
+                f"The sweep lost its workers ({type(error).__name__}). They may be out of memory: try fewer "
+                "--jobs, or check the Dask cluster. Finished points are kept, so the same command resumes."
+            ) from error
 
     def _recall(self, key: str) -> bool:
         """A damaged entry is computed again."""
         if key not in self._known:
-            with suppress(LookupError, TypeError, ValueError):
-                self._take(key, read_json_object(_path(key)))
+            with suppress(InputError):
+                entry = read_json_object(_path(key))
+                text = entry.get("result")
+                if isinstance(text, str) and entry.get("sha256") == _checksum(key, text):
+                    self._take(key, text)
         return key in self._known
 
-    def _take(self, key: str, entry: dict[str, Any]) -> None:
-        for message in entry["warnings"]:
+    def _take(self, key: str, text: str) -> None:
+        result = json.loads(text)
+        for message in result["warnings"]:
             warn(message)
-        self._known[key] = dict(entry["found"])
+        self._known[key] = result["found"]
+
+
+def _checksum(key: str, text: str) -> str:
+    return hashlib.sha256(json.dumps([_FORMAT_VERSION, key, text]).encode()).hexdigest()
+
+
+def _lost_workers(is_remote: bool) -> tuple[type[BaseException], ...]:
+    if not is_remote:
+        return (BrokenExecutor,)
+    from distributed import KilledWorker
+
+    return KilledWorker, CancelledError, TimeoutError
 
 
 def _path(key: str) -> Path:
