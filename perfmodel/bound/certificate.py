@@ -1,5 +1,6 @@
 """The bound that any prices prove, evaluated over every request."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,9 +46,17 @@ def free_certificate(demand: Demand, feasible_share: float) -> Certificate:
 
 
 def certify(
-    demand: Demand, value: Floats, edges_s: Floats, prices: Floats, store_prices: Floats | None = None
+    demand: Demand,
+    value: Floats,
+    edges_s: Floats,
+    prices: Floats,
+    store_prices: Floats | None = None,
+    best_for_replicas: int | None = None,
 ) -> Certificate:
-    """Weak duality, for any prices at all. The first edge must be no later than the first arrival."""
+    """Weak duality, for any prices at all. The first edge must be no later than the first arrival.
+
+    With `best_for_replicas`, all prices are first scaled by the factor that bounds that count most tightly.
+    """
     prices = _usable(prices)
     store_prices = np.zeros((STORES, len(edges_s) - 1)) if store_prices is None else _usable(store_prices)
     gaps = gap_cost(demand.gaps, edges_s, prices, store_prices)
@@ -55,9 +64,25 @@ def certify(
     dearest_gap = np.zeros(len(demand.shared.parent))
     np.maximum.at(dearest_gap, demand.gaps.node, gaps)
     node_cost = np.maximum(cheapest_cost(demand.shared.claims, edges_s, prices) - dearest_gap, 0.0)
-    surplus = _best_surplus(demand, value - _request_cost(demand, edges_s, prices, gaps), node_cost)
-    time_price = demand.floor.time_price(prices)
-    return Certificate(edges_s, prices, time_price, store_prices, demand.store_capacity, surplus)
+    cost, time_price = _request_cost(demand, edges_s, prices, gaps), demand.floor.time_price(prices)
+
+    def scaled(by: float) -> Certificate:
+        # Every cost is proportional to the prices, so none has to be found again.
+        surplus = _best_surplus(demand, value - by * cost, by * node_cost)
+        capacity = demand.store_capacity
+        return Certificate(edges_s, by * prices, by * time_price, by * store_prices, capacity, surplus)
+
+    return scaled(1.0) if best_for_replicas is None else _tightest(scaled, best_for_replicas)
+
+
+def _tightest(scaled: Callable[[float], Certificate], replicas: int) -> Certificate:
+    """The share is convex in the factor, so it has one valley."""
+    from scipy.optimize import minimize_scalar
+
+    best = minimize_scalar(
+        lambda octaves: scaled(2**octaves).share(replicas), bounds=(-2, 2), options={"xatol": 0.02}
+    )
+    return min(scaled(1.0), scaled(2 ** float(best.x)), key=lambda found: found.share(replicas))
 
 
 def request_cost(demand: Demand, certificate: Certificate) -> Floats:
@@ -71,8 +96,9 @@ def _usable(prices: Floats) -> Floats:
 
 
 def _request_cost(demand: Demand, edges_s: Floats, prices: Floats, gaps: Floats) -> Floats:
-    work = np.sum([cheapest_cost(claims, edges_s, prices) for claims in demand.claims], axis=0)
-    return work + np.bincount(demand.gaps.user, gaps, len(work))
+    prefill = cheapest_cost(demand.claims[0], edges_s, prices)
+    decodes = demand.stretches.cost(edges_s, prices, len(prefill))
+    return prefill + decodes + np.bincount(demand.gaps.user, gaps, len(prefill))
 
 
 def _best_surplus(demand: Demand, surplus: Floats, node_cost: Floats) -> float:

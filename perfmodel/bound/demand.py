@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.bound.alone import least_decode_s, least_prefill_s
+from perfmodel.bound.pacing import Stretches, pace_decodes
 from perfmodel.bound.reuse import Gaps, store_capacity
 from perfmodel.bound.sharing import borrowed_tokens, possible_hit_tokens, reuse_gaps, tree_levels
 from perfmodel.bound.steps import AREA, CONTEXT, DECODES, OWNED, PREFILL, USES, StepFloor
@@ -44,7 +45,9 @@ class Demand:
     feasible: Ints
     """Their places in the trace."""
     claims: tuple[Claims, ...]
-    """One column for each of them. A shared block is in its first user's prefill."""
+    """Prefills, then decodes, with a column for each of them. A shared block is in its first user's."""
+    stretches: Stretches
+    """The same decodes in narrower windows, which would make the program too large."""
     shared: SharedBlocks
     gaps: Gaps
     store_capacity: Floats
@@ -81,10 +84,14 @@ def trace_demand(
     )
     feasible = np.flatnonzero(possible)
 
-    amounts = usage.with_decodes(borrowed_tokens(usage, levels, np.where(possible, done_by_s, -np.inf)))
+    borrowed = borrowed_tokens(usage, levels, np.where(possible, done_by_s, -np.inf))
+    amounts = usage.with_decodes(borrowed)
     claims = tuple(
         Claims(uses, amounts[uses][:, feasible], trace.arrival_s[feasible], end_s[feasible])
         for uses, end_s in ((PREFILL_USES, first_token_by_s), (DECODE_USES, done_by_s))
+    )
+    stretches = pace_decodes(
+        floor, claims[1], trace.input_tokens[feasible], trace.output_tokens[feasible] - 1, borrowed[feasible]
     )
 
     wanted_from_s = trace.arrival_s[usage.first_user]
@@ -100,7 +107,7 @@ def trace_demand(
         tree.leaf[feasible],
     )
     gaps = reuse_gaps(usage, levels, feasible, first_token_by_s)
-    return Demand(floor, feasible, claims, shared, gaps, store_capacity(deployment))
+    return Demand(floor, feasible, claims, stretches, shared, gaps, store_capacity(deployment))
 
 
 def _limits(name: str, limits_s: Floats, requests: int) -> Floats:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # A window is widened to a multiple of the largest power of two that fits in it this many times.
 _WINDOW_PARTS = 3
+# With no more intervals than this, the program is small enough for windows as they are.
+_EXACT_INTERVALS = 80
 # In the program's units. Without a floor, nothing would hold down the price of an absent tier or link.
 _LEAST_CAPACITY = 1e-5
 _NOISE = 1e-5
@@ -201,7 +203,8 @@ def _windows(start_s: Floats, end_s: Floats, edges_s: Floats) -> tuple[Ints, Int
     """
     singles = len(edges_s)
     first, stop = intervals(start_s, end_s, edges_s)
-    grain = 1 << (np.frexp(np.maximum((stop - first) // _WINDOW_PARTS, 1))[1] - 1)
+    parts = singles if singles <= _EXACT_INTERVALS else _WINDOW_PARTS
+    grain = 1 << (np.frexp(np.maximum((stop - first) // parts, 1))[1] - 1)
     free = stop == singles
     first, stop = first // grain * grain, np.minimum(-(-stop // grain) * grain, singles - 1)
     keys = np.where(free, singles - 1, first) * (singles + 1) + np.where(free, singles, stop)

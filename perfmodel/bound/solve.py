@@ -31,10 +31,11 @@ from perfmodel.workload.trace import Floats, Trace
 OBJECTIVES = ("requests", "tokens")
 
 # Each round's prices choose the next round's intervals, groups and cards.
-_INTERVALS_BY_ROUND = (48, 64, 320, 1200)
-# The last round is for bursty traces. It runs if the others disagree by this much, and if
-# the program stays sparse: either windows span few intervals, or there are few requests.
-_DISAGREEMENT = 0.02
+_INTERVALS_BY_ROUND = (48, 64, 320, 1200, 2400)
+_FINE_ROUNDS_FROM = 1200
+# The fine rounds are for bursty traces. Each runs if the one before ruled out this much more than any
+# earlier, and if the program stays sparse: either windows span few intervals, or there are few requests.
+_FINER_GAIN = 0.02
 _SPARSE_SPAN = 5
 _FEW_REQUESTS = 30_000
 
@@ -156,7 +157,7 @@ def _price_rounds(
         return
     usages, certificate, ruled_out = likely_usages(demand), None, list[float]()
     for slots in _INTERVALS_BY_ROUND:
-        if slots == _INTERVALS_BY_ROUND[-1] and not _worth_refining(demand, load, certificate, ruled_out):
+        if slots >= _FINE_ROUNDS_FROM and not _worth_refining(demand, load, certificate, ruled_out):
             return
         edges_s = choose_edges(load, replicas, slots, certificate)
         group = choose_groups(demand, value, edges_s, certificate)
@@ -166,7 +167,7 @@ def _price_rounds(
         if solution is None:
             warn("The bound's linear program could not be solved. The bound holds, but may be loose.")
             return
-        certificate = certify(demand, value, edges_s, solution.prices, solution.store_prices)
+        certificate = certify(demand, value, edges_s, solution.prices, solution.store_prices, replicas)
         yield certificate, solution.usage
         ruled_out.append(max(value.sum() - certificate.share(replicas), 0.0))
         worth = certificate.time_price * np.diff(edges_s)
@@ -177,5 +178,5 @@ def _worth_refining(demand: Demand, load: Load, last: Certificate | None, ruled_
     if last is None or len(last.edges_s) == len(load.edges_s):
         return False
     first, stop = intervals(demand.claims[-1].start_s, demand.claims[-1].end_s, last.edges_s)
-    unsettled = max(ruled_out) > (1 + _DISAGREEMENT) * min(ruled_out)
-    return unsettled and (len(first) <= _FEW_REQUESTS or bool(np.mean(stop - first) <= _SPARSE_SPAN))
+    finer_pays = ruled_out[-1] > (1 + _FINER_GAIN) * max(ruled_out[:-1])
+    return finer_pays and (len(first) <= _FEW_REQUESTS or bool(np.mean(stop - first) <= _SPARSE_SPAN))

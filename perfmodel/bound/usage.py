@@ -47,9 +47,8 @@ class Usage:
 
     def with_decodes(self, borrowed_tokens: Ints) -> Floats:
         """All five uses of each request, given the prompt tokens that others may hold in HBM for it."""
-        decodes = np.where(self.accepted, self.trace.output_tokens - 1.0, 0.0)
-        context = decodes * (self.trace.input_tokens + (decodes - 1) / 2)
-        return np.vstack([self.prefill, decodes, context, context - decodes * borrowed_tokens])
+        decodes = np.where(self.accepted, self.trace.output_tokens - 1, 0)
+        return np.vstack([self.prefill, decode_usage(self.trace.input_tokens, decodes, borrowed_tokens)])
 
     def total(self) -> Floats:
         """All five uses of the trace, with each shared block held by its first user."""
@@ -86,6 +85,13 @@ def prefill_usage(start: Ints, end: Ints) -> Floats:
     """The tokens and the causal area of prefilling from `start` up to `end`, however it is chunked."""
     tokens = (end - start).astype(np.float64)
     return np.array([tokens, tokens * (start + end) / 2])
+
+
+def decode_usage(first_context: Ints, decodes: Ints, borrowed_tokens: Ints) -> Floats:
+    """The count, the context and the owned context of a request's consecutive decodes."""
+    count = decodes.astype(np.float64)
+    context = count * (first_context + (count - 1) / 2)
+    return np.array([count, context, context - count * borrowed_tokens])
 
 
 def rate_card(trace: Trace, deployment: Deployment, table: StepTable) -> RateCard:
