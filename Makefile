@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: run test lint bench accuracy models reports
 
 run: .venv/run
-	$(BIN)/perfmodel compare --trace mixed
+	$(BIN)/perfmodel plan --trace mixed --out plan-report
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -33,6 +33,7 @@ models: .venv/run
 	done
 
 reports: .venv/run
+	$(BIN)/perfmodel plan --trace mixed --out reports/plan
 	$(BIN)/perfmodel reproduce cascade --out reports/cascade
 	$(BIN)/perfmodel reproduce llumnix --out reports/llumnix
 

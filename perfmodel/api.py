@@ -13,6 +13,7 @@ from perfmodel.analysis.case import open_case, paced_trace
 from perfmodel.analysis.ceiling import Ceiling, find_ceiling
 from perfmodel.analysis.comparison import Comparison, chosen_policies, compare_policies
 from perfmodel.analysis.fitting import FitReport, report_fit
+from perfmodel.analysis.planning.charts import ceiling_charts, comparison_charts, plan_charts
 from perfmodel.analysis.planning.plan import make_plan
 from perfmodel.analysis.planning.results import Plan
 from perfmodel.analysis.planning.sweep import Sweep
@@ -26,6 +27,7 @@ from perfmodel.budget.bundle import Bundle, save_bundle
 from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import write_text
 from perfmodel.measurements import read_measurements
+from perfmodel.report.handover.writing import prepare as prepare_report
 from perfmodel.report.model_card import FILE_NAME, calibration_card, model_card
 from perfmodel.report.reproduction import prepare_folder
 from perfmodel.sim import POLICIES, ROUTERS
@@ -55,16 +57,32 @@ def predict(input: int, **options: Any) -> Prediction:
     return predict_request(open_server(build_scenario(options).open_loop("predict")), query)
 
 
-def upper_bound(*, overload: bool = False, **options: Any) -> Ceiling:
+def upper_bound(*, overload: bool = False, out: str | Path | None = None, **options: Any) -> Ceiling:
     """The most that any scheduler could achieve, and the replica floor.
 
     With `overload`, and neither size nor load given, the result also covers offered load 1.25.
+    `out` is a folder for a report, as in `plan`.
     """
-    return find_ceiling(open_case(build_scenario(options).open_loop("bound")), overload)
+    scenario = build_scenario(options).open_loop("bound")
+    if out is not None:
+        prepare_report(out, "bound")
+    case = open_case(scenario)
+    ceiling = find_ceiling(case, overload)
+    if out is not None:
+        from perfmodel.report.handover.reports import write_ceiling
+
+        write_ceiling(ceiling, ceiling_charts(case, ceiling.floor_replicas, Sweep()), scenario, Path(out))
+    return ceiling
 
 
-def compare(*, overload: bool = False, requests_out: str | Path | None = None, **options: Any) -> Comparison:
-    """Simulate each policy, beside the bound. `overload` is as in `upper_bound`.
+def compare(
+    *,
+    overload: bool = False,
+    requests_out: str | Path | None = None,
+    out: str | Path | None = None,
+    **options: Any,
+) -> Comparison:
+    """Simulate each policy, beside the bound. `overload` and `out` are as in `upper_bound`.
 
     With `clients`, the load is a closed loop, which has no bound.
     """
@@ -74,19 +92,37 @@ def compare(*, overload: bool = False, requests_out: str | Path | None = None, *
         raise InputError(
             f"--requests-out writes one CSV file, which {requests_out} is not. Name a .csv file."
         )
-    comparison = compare_policies(open_case(scenario), policies, overload)
+    if out is not None:
+        prepare_report(out, "compare")
+    case = open_case(scenario)
+    comparison = compare_policies(case, policies, overload)
     if requests_out is not None:
         comparison.write_requests(requests_out)
+    if out is not None:
+        from perfmodel.report.handover.reports import write_comparison
+
+        write_comparison(comparison, comparison_charts(case, comparison, Sweep()), scenario, Path(out))
     return comparison
 
 
-def plan(*, jobs: int | None = None, scheduler: str | None = None, **options: Any) -> Plan:
+def plan(
+    *, out: str | Path | None = None, jobs: int | None = None, scheduler: str | None = None, **options: Any
+) -> Plan:
     """The fewest GPUs at which every class meets the target, for each policy.
 
     `hardware`, `tp`, `chunk`, `dram` and `nvme` may be lists, to search among. The work runs in `jobs`
-    processes, by default on all cores, or on the Dask cluster at the address `scheduler`.
+    processes, by default on all cores, or on the Dask cluster at the address `scheduler`. The folder `out`
+    gets `report.html`, `report.md` with its figures, and `report.json`.
     """
-    return make_plan(build_scenario(options, searches=True).open_loop("plan"), Sweep(jobs, scheduler))
+    scenario, sweep = build_scenario(options, searches=True).open_loop("plan"), Sweep(jobs, scheduler)
+    if out is not None:
+        prepare_report(out, "plan")
+    found = make_plan(scenario, sweep)
+    if out is not None:
+        from perfmodel.report.handover.reports import write_plan
+
+        write_plan(found, plan_charts(found, sweep), scenario, Path(out))
+    return found
 
 
 def validate(

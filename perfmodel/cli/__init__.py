@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,6 +19,7 @@ from perfmodel.cli.options import (
     MEASURED_SERVER,
     OBJECTIVE,
     POLICIES,
+    REPORT,
     RUNS,
     SEARCH,
     WORKLOAD,
@@ -55,11 +57,23 @@ def _answer(function: Callable[..., Any], view: Callable[[Any], None], options: 
     terminal.state_assumptions(getattr(result, "assumptions", ()))
 
 
+def _answer_and_report(
+    function: Callable[..., Any], view: Callable[[Any], None], options: dict[str, Any]
+) -> None:
+    def view_and_point(result: Any) -> None:
+        view(result)
+        if options["out"]:
+            terminal.say()
+            terminal.say(f"Wrote {Path(options['out']) / 'report.html'}, with report.md and report.json.")
+
+    _answer(function, view_and_point, options)
+
+
 @app.command()
-@takes(COMMON, OBJECTIVE, POLICIES, DEPLOYMENT, WORKLOAD, SEARCH)
+@takes(COMMON, REPORT, OBJECTIVE, POLICIES, DEPLOYMENT, WORKLOAD, SEARCH)
 def plan(**options: Any) -> None:
     """Find the fewest GPUs at which every class of requests meets its SLO."""
-    _answer(perfmodel.plan, plan_views.plan, options)
+    _answer_and_report(perfmodel.plan, plan_views.plan, options)
 
 
 @app.command()
@@ -90,6 +104,7 @@ def predict(input: Annotated[int, typer.Option(metavar="N", help="Prompt tokens.
 @app.command()
 @takes(
     COMMON,
+    REPORT,
     OBJECTIVE,
     DEPLOYMENT,
     WORKLOAD,
@@ -97,12 +112,13 @@ def predict(input: Annotated[int, typer.Option(metavar="N", help="Prompt tokens.
 )
 def bound(**options: Any) -> None:
     """Prove the most that any scheduler could achieve, and the fewest replicas it could use."""
-    _answer(perfmodel.upper_bound, views.ceiling, options | {"overload": not options["as_json"]})
+    _answer_and_report(perfmodel.upper_bound, views.ceiling, options | {"overload": not options["as_json"]})
 
 
 @app.command()
 @takes(
     COMMON,
+    REPORT,
     OBJECTIVE,
     POLICIES,
     DEPLOYMENT,
@@ -113,7 +129,7 @@ def bound(**options: Any) -> None:
 )
 def compare(**options: Any) -> None:
     """Simulate scheduling policies side by side, each as a share of the bound."""
-    _answer(perfmodel.compare, views.comparison, options | {"overload": not options["as_json"]})
+    _answer_and_report(perfmodel.compare, views.comparison, options | {"overload": not options["as_json"]})
 
 
 _Measurements = Annotated[

@@ -25,6 +25,7 @@ JSON: Flags = {"as_json": own(bool, "--json", None, "Print one JSON object in pl
 COMMON: Flags = JSON | {
     "scenario": own(str, "--scenario", "FILE", "A TOML file of options; flags override it.")
 }
+REPORT: Flags = {"out": own(str, "--out", "DIR", "Write report.html, report.md and report.json here.")}
 
 DEPLOYMENT: Flags = {
     "model": _server(str, "--model", "NAME", "A name, a config.json or a Hugging Face id.", "llama-3.1-70b"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perfmodel.cli.terminal import say, table
-from perfmodel.report import wording
+from perfmodel.report import case_wording, wording
 from perfmodel.report.reproduction import PAGE, tally_rows
 from perfmodel.report.wording import counted, percent, seconds
 
@@ -20,20 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_CLASSES = 20
 _MOST_TIERS = 12
-
-
-def _unit(result: CaseResult) -> str:
-    unit = "output tokens" if result.objective == "tokens" else "requests"
-    return f"{unit} (by value)" if result.values else unit
-
-
-def _where(result: CaseResult) -> str:
-    load = (
-        "all requests at once" if result.offered_load is None else f"offered load {result.offered_load:.2f}"
-    )
-    if result.clients:
-        load = f"a closed loop of {counted(result.clients, 'client')}"
-    return f"On {counted(result.replicas, 'replica')} ({counted(result.gpus, 'GPU')}), {load}"
 
 
 def _setting(result: CaseResult) -> None:
@@ -93,11 +79,7 @@ def comparison(result: Comparison) -> None:
 
 
 def _comparison_answer(result: Comparison) -> None:
-    shares = {name: metrics.weighted_attainment for name, metrics in result.policies.items()}
-    best = max(shares.values())
-    leaders = [name for name, share in shares.items() if percent(share) == percent(best)]
-    who = "every policy" if len(leaders) == len(shares) > 1 else max(shares, key=shares.__getitem__)
-    say(f"{_where(result)}: {who} meets the SLO for {percent(best)} of {_unit(result)}.", "bold")
+    say(case_wording.comparison_answer(result), "bold")
     if result.bound_share is not None:
         say(f"No scheduler can exceed {percent(result.bound_share)}.", "bold")
     elif result.clients:
@@ -127,24 +109,13 @@ def _policy_tables(result: Comparison) -> None:
         for row, cell in zip(rows, ["By value", *shares], strict=True):
             row.insert(3, cell)
     table(rows)
-    _own_limits(result)
+    for line in case_wording.own_limits(result):
+        say(line)
     if result.clients:
         table(wording.closed_loop_rows(result))
     _class_table(result, result)
     _tier_table(result)
     _explanation_table(result)
-
-
-def _own_limits(result: Comparison) -> None:
-    """Which policies set the token budget aside, and which bound each is held against."""
-    groups: dict[tuple[int, float | None], list[str]] = {}
-    for name, metrics in result.policies.items():
-        groups.setdefault((metrics.chunk, metrics.bound_share), []).append(name)
-    if all(chunk == result.deployment.chunk for chunk, _ in groups):
-        return
-    for (chunk, share), names in groups.items():
-        bound = "" if share is None else f", for which the bound is {percent(share)}"
-        say(f"{', '.join(names)}: up to {chunk:,} tokens a step{bound}.")
 
 
 def _explanation_table(result: Comparison) -> None:
@@ -179,33 +150,12 @@ def ceiling(result: Ceiling) -> None:
 
 
 def _ceiling_answer(result: Ceiling) -> None:
-    unit, target = _unit(result), f"{result.target * 100:g}%"
-    say(f"{_where(result)}: at most {percent(result.share)} of {unit} can meet the SLO.", "bold")
-    if result.floor_replicas is None:
-        say(f"No number of replicas can reach {target}.", "bold")
-    else:
-        floor = counted(result.floor_replicas, "replica")
-        say(
-            f"Reaching {target} takes at least {floor}, with any scheduler; a real one may need more.", "bold"
-        )
-    if result.feasible_alone_share < 1:
-        say(f"  {percent(1 - result.feasible_alone_share)} of {unit} miss even alone, or are rejected.")
-    if not result.binding:
-        say("  Capacity rules out nothing.")
-    for binding in (each for each in result.binding if each.periods_s or each.share >= 0.01):
-        say(f"  Bound by {binding.resource}{_when(binding.periods_s)}.")
-        worth = min(binding.worth, result.feasible_alone_share - result.share)
-        say(f"    At the margin, {binding.unit} is worth up to {worth * 100:.2g} points.")
-
-
-def _when(periods_s: tuple[tuple[float, float], ...]) -> str:
-    if not periods_s:
-        return ""
-    span = f"from {periods_s[0][0]:,.0f} s to {periods_s[-1][1]:,.0f} s"
-    total_s = sum(end - start for start, end in periods_s)
-    return (
-        f", {span}" if len(periods_s) == 1 else f", for {total_s:,.0f} s in {len(periods_s)} periods {span}"
-    )
+    say(case_wording.ceiling_answer(result), "bold")
+    say(case_wording.floor(result), "bold")
+    for line, *more in case_wording.limits(result):
+        say(f"  {line}")
+        for each in more:
+            say(f"    {each}")
 
 
 def fit(report: FitReport) -> None:
