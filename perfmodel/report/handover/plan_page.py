@@ -83,7 +83,7 @@ def _model_doubt(best: Recommendation) -> Fact:
     if not found or not found.model_factors or not found.model_replicas:
         return Fact(label, "Not known", "Its error was not measured for these timings.")
     (low, high), (span, more) = found.model_factors, _gpu_span(best, list(found.model_replicas))
-    return Fact(label, span, f"If real latencies are {low:.2f}–{high:.2f}× ours, its 90% interval.{more}")
+    return Fact(label, span, f"If real step times are {low:.2f}–{high:.2f}× ours, its 90% interval.{more}")
 
 
 def _serving(option: Option) -> list[Block]:
