@@ -135,12 +135,16 @@ class Priced(Fcfs):
                 request.lane, request.key = PAYING, deadline_s(request) - request.latency_s
                 return next(iter(replica.admissible(PAYING)), None), math.inf
             replica.events["keep the reserve"] += 1
-        quiet = (
-            len(replica.running) < replica.seats / 2 and free_blocks(replica) >= replica.memory.capacity / 2
-        )
-        late = replica.admissible(LATE)
-        replica.events["start late" if quiet else "too busy for late"] += bool(late)
-        return late[0] if late and quiet else None, math.inf
+        return next((r for r in replica.admissible(LATE) if self.may_start_late(replica, r)), None), math.inf
+
+    def may_start_late(self, replica, request):
+        if len(replica.running) < replica.seats / 2 and free_blocks(replica) >= replica.memory.capacity / 2:
+            replica.events["start late"] += 1
+            return True
+        others = replica.queue(DEFERRED) + [other for other in replica.running if other.lane == LATE]
+        may_start = not others and self.has_room(replica, request)
+        replica.events["one late at a time" if may_start else "too busy for late"] += 1
+        return may_start
 
     def victim(self, replica):
         latest_first = replica.running[::-1]

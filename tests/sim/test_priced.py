@@ -162,6 +162,13 @@ def test_on_a_lightly_loaded_replica_no_limit_makes_a_request_wait_long(limit_s)
     np.testing.assert_allclose(case.run("priced").ttft_s, case.run("fcfs").ttft_s)
 
 
+def test_late_requests_do_not_starve_under_a_steady_load_within_capacity():
+    # Each holds a seat for 12 s, so 12 of the 16 are always taken.
+    limits_s = np.where(np.arange(400) % 50 == 25, -1, 10)
+    case = plain(make_trace(np.arange(400), 8, 12), linear_table(step_s=1), limits_s, max_batch=16)
+    assert case.run("priced").ttft_s.max() == 1
+
+
 @pytest.mark.parametrize("limit_s", [-math.inf, -1, 0, math.inf])
 def test_nothing_is_dropped_whatever_the_limits_and_values(limit_s):
     for case in OPEN_LOOPS:

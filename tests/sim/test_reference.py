@@ -27,7 +27,9 @@ PRICING = {
     "spare time",
 }
 PRICING |= {"keep the reserve", "a paying one expires", "a deferred one expires", "start late"}
-POLICY_EVENTS |= {"priced": PRICING | {"too busy for late", "resume late", "resume paying"}}
+POLICY_EVENTS |= {
+    "priced": PRICING | {"too busy for late", "one late at a time", "resume late", "resume paying"}
+}
 EVICTING = {"preempt decode", "preempt prefill", "hit own blocks", "restore own blocks"}
 EVICTING |= {"cancel flow", "cancel overhead"}
 # Without a restore to wait for, a whole prompt is never running between two steps.

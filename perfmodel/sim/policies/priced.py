@@ -24,7 +24,7 @@ RISE, FALL = 1.01, 0.9995
 RESERVE = 0.03
 """The share of seats and of KV memory that deferred requests leave free."""
 QUIET_SHARE = 0.5
-"""Late requests start only while less than this of the seats and of KV memory is in use."""
+"""Late requests start freely while less than this of the seats and of KV memory is in use."""
 
 
 @jit
@@ -105,6 +105,16 @@ def _has_room(sim: Cluster, replica: int, r: int) -> bool:
 
 
 @jit
+def _next_late(sim: Cluster, replica: int) -> int:
+    """A steady load within capacity may never leave a replica quiet, so there they go one at a time."""
+    r = queues.admissible(sim, replica, LATE)
+    if r == NONE or _is_quiet(sim, replica):
+        return r
+    has_turn = sim.lanes[replica, LATE].running == 0 and sim.queues[replica, DEFERRED].length == 0
+    return r if has_turn and _has_room(sim, replica, r) else NONE
+
+
+@jit
 def _next_paying(sim: Cluster, replica: int) -> int:
     """The most urgent of the running prefills and the paying lane's head."""
     best = queues.admissible(sim, replica, PAYING)
@@ -117,7 +127,7 @@ def _next_paying(sim: Cluster, replica: int) -> int:
 
 @entry
 def paying_first(sim: Cluster, replica: int) -> tuple[int, int]:
-    """What paying requests leave goes to the best deferred one, and on a quiet replica to late ones."""
+    """What paying requests leave goes to the best deferred one, and then to late ones."""
     budget = sim.replicas[replica].budget
     _expire(sim, replica, PAYING)
     r = _next_paying(sim, replica)
@@ -128,7 +138,7 @@ def paying_first(sim: Cluster, replica: int) -> tuple[int, int]:
     if r != NONE and _has_room(sim, replica, r):
         queues.move(sim, r, PAYING, runs_out_s(sim, r))
         return queues.admissible(sim, replica, PAYING), budget
-    return queues.admissible(sim, replica, LATE) if _is_quiet(sim, replica) else NONE, budget
+    return _next_late(sim, replica), budget
 
 
 @jit
