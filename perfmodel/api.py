@@ -17,10 +17,11 @@ from perfmodel.analysis.planning.charts import ceiling_charts, comparison_charts
 from perfmodel.analysis.planning.plan import make_plan
 from perfmodel.analysis.planning.results import Plan
 from perfmodel.analysis.planning.sweep import Sweep
-from perfmodel.analysis.prediction import Prediction, Query, predict_request
+from perfmodel.analysis.prediction import Prediction, Query, own_limit_s, predict_request
 from perfmodel.analysis.reproduce.claims import Reproduction
 from perfmodel.analysis.scenario import build_scenario
 from perfmodel.analysis.server import open_server
+from perfmodel.analysis.unused import warn_unused_by_predict, warn_unused_by_trace
 from perfmodel.analysis.validation.calibrating import CalibrationReport, calibrate_runs
 from perfmodel.analysis.validation.validating import Validation, validate_runs
 from perfmodel.budget.bundle import Bundle, save_bundle
@@ -53,8 +54,10 @@ def predict(input: int, **options: Any) -> Prediction:
     Takes also `hbm_hit`, `dram_hit`, `nvme_hit`, `decodes`, `context` and `request_class`.
     """
     asked = {key: options.pop(key, None) for key in Query.model_fields} | {"input": input}
-    query = Query.parse({key: value for key, value in asked.items() if value is not None})
-    return predict_request(open_server(build_scenario(options).open_loop("predict")), query)
+    query = Query.parse({key: value for key, value in asked.items() if value is not None}, as_flags=True)
+    scenario = build_scenario(options).open_loop("predict")
+    warn_unused_by_predict(options, scenario, own_limit_s(scenario, query) is not None)
+    return predict_request(open_server(scenario), query)
 
 
 def upper_bound(*, overload: bool = False, out: str | Path | None = None, **options: Any) -> Ceiling:
@@ -157,12 +160,15 @@ def calibrate(file: str | Path, out: str | Path, **options: Any) -> CalibrationR
 def show_trace(**options: Any) -> dict[str, Any]:
     """A workload's counts, lengths and ideal hit rate, in all and by class."""
     scenario = build_scenario(options).open_loop("trace show")
+    warn_unused_by_trace(options, scenario, "show")
     return workload.describe_trace(paced_trace(scenario), scenario.block_size or 16)
 
 
 def export_trace(out: str | Path, **options: Any) -> dict[str, Any]:
     """Write a workload as native CSV, JSON Lines or Parquet, by the suffix of `out`."""
-    trace = paced_trace(build_scenario(options).open_loop("trace export"))
+    scenario = build_scenario(options).open_loop("trace export")
+    warn_unused_by_trace(options, scenario, "export")
+    trace = paced_trace(scenario)
     workload.export_trace(trace, Path(out))
     return {"out": str(out), "requests": len(trace), "synthetic": trace.synthetic}
 

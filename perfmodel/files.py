@@ -4,17 +4,31 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import tomllib
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
+from perfmodel import limits
 from perfmodel.errors import InputError
+
+_TYPING_SLIPS = {
+    "[\u2018\u2019\u201c\u201d\u201e]": 'Use straight quotes ("), not curly ones.',
+    "[\u00a0\u200b\u202f\ufeff]": "The line holds an invisible character. Type it again.",
+    r'"[^"]*\\': "Write a path with forward slashes.",
+    r"[=:]\s*\d+,\d": "Write a number with a decimal point, and with no mark for thousands.",
+    r"[=:]\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case.",
+    r"=\s*(?!true|false)[\d.]*[^\W\d_]": 'Put text, and a value with a unit, in quotes, as in "2s".',
+    r"^[}\]]": "Remove any comma after the last item.",
+    r"^\s*[\w-]+\s*:": 'Write key = value in TOML, and "key": value in JSON.',
+}
 
 
 def cache_dir() -> Path:
@@ -61,7 +75,13 @@ def write_text(path: str | Path, text: str) -> None:
 def read_text(path: str | Path) -> str:
     """A small text file, in UTF-8 or (with its byte-order mark) UTF-16."""
     try:
-        data = Path(path).read_bytes()
+        with open(path, "rb") as file:
+            data = file.read(limits.MAX_SMALL_FILE_BYTES + 1)
+        if len(data) > limits.MAX_SMALL_FILE_BYTES:
+            raise InputError(
+                f"{path} is over the limit of {limits.MAX_SMALL_FILE_BYTES:,} bytes for a file of settings. "
+                "Check that it is the right file."
+            )
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
@@ -71,20 +91,61 @@ def read_text(path: str | Path) -> str:
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    text = re.sub(r"\r\n?", "\n", read_text(path))
+    # The parser's time grows with the square of a dotted key's length.
+    if re.search(rf"(\.[^.,=\n]+){{{limits.MAX_NESTING + 1}}}", text):
+        raise _too_deep(path)
+    return _parse(path, text, "TOML", tomllib.loads)
 
 
 def read_json_object(path: str | Path) -> dict[str, Any]:
+    return _parse(path, read_text(path), "JSON", lambda text: json.loads(text, object_pairs_hook=_distinct))
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and found[key] != value:
+            raise ValueError(f"{key} is given twice, with different values")
+        found[key] = value
+    return found
+
+
+def _parse(path: str | Path, text: str, language: str, loads: Callable[[str], Any]) -> dict[str, Any]:
+    if not text.strip():
+        raise InputError(f"{path} is empty. Check that it was saved.")
     try:
-        value = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
+        value = loads(text)
+    except RecursionError:
+        raise _too_deep(path) from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid {language}: {error}.{_slip(text, error)}") from error
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold one JSON object, not a {type(value).__name__}.")
+    level: list[Any] = [value]
+    for _ in range(limits.MAX_NESTING):
+        inside = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in inside if type(each) in (dict, list)]
+    if level:
+        raise _too_deep(path)
     return value
+
+
+def _too_deep(path: str | Path) -> InputError:
+    return InputError(
+        f"{path} nests deeper than the limit of {limits.MAX_NESTING} levels. Check that it is the right file."
+    )
+
+
+def _slip(text: str, error: ValueError) -> str:
+    """The line at which a parser stopped, with the remedy if it is a common slip of typing."""
+    numbered = re.search(r"line (\d+),? column", str(error))
+    lines = text.split("\n")[: int(numbered[1]) if numbered else None]
+    if not (numbered or "end of document" in str(error)) or not lines or len(lines[-1]) > 200:
+        return ""
+    line = lines[-1].strip(" \t\r")
+    remedy = next((f" {remedy}" for slip, remedy in _TYPING_SLIPS.items() if re.search(slip, line)), "")
+    return f" It stops at `{line}`.{remedy}" if line else ""
 
 
 def check_format_version(source: str | Path, kind: str, found: object, newest: int) -> None:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from perfmodel.analysis.closed_loop import for_clients, identical_requests
 from perfmodel.analysis.groups import parse_values, request_values, split_slos
 from perfmodel.analysis.isolated import PERCENTILE, TPOT_FACTOR, TTFT_FACTOR, resolve_slos
-from perfmodel.analysis.scenario import MAX_REPLICAS, Scenario
+from perfmodel.analysis.scenario import Scenario
 from perfmodel.analysis.server import Server, open_server
 from perfmodel.bound import offered_work_s
 from perfmodel.errors import InputError, warn
+from perfmodel.limits import MAX_CLASSES, MAX_REPLICAS, MAX_SPAN_S
 from perfmodel.spec import Slo
 from perfmodel.spec.units import parse_seconds
 from perfmodel.workload import Trace, load_trace, poisson_trace, with_tiers
@@ -22,8 +23,6 @@ DEFAULT_TRACE = "mixed"
 POISSON_DURATION_S = 600.0
 OVERLOAD = 1.25
 SETTLING_S = 120.0
-MAX_SPAN_S = 1e9
-"""Beyond this, a 64-bit clock cannot tell a step's microseconds apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +112,11 @@ def paced_trace(scenario: Scenario) -> Trace:
 def recorded_trace(scenario: Scenario) -> Trace:
     """The scenario's requests before any scaling of their arrivals."""
     trace = _requests(scenario)
+    if len(trace.class_names) > MAX_CLASSES:
+        raise InputError(
+            f"{trace.name} has {len(trace.class_names):,} classes, over the limit of {MAX_CLASSES:,}. "
+            "Its class column should name kinds of traffic, not users or requests."
+        )
     if scenario.tiers is None:
         return trace
     return with_tiers(trace, scenario.tiers, scenario.tier_mix or "uniform", scenario.seed)

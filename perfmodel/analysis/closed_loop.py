@@ -6,8 +6,8 @@ import numpy as np
 
 from perfmodel.analysis.scenario import Scenario
 from perfmodel.errors import InputError, warn
+from perfmodel.limits import MAX_POISSON_REQUESTS
 from perfmodel.workload import PrefixTree, Trace
-from perfmodel.workload.synthetic import MAX_POISSON_REQUESTS
 from perfmodel.workload.trace import DEFAULT_CLASS
 
 REQUESTS_PER_CLIENT = 10

@@ -7,6 +7,7 @@ from typing import Any
 from perfmodel import progress
 from perfmodel.analysis.case import Case
 from perfmodel.analysis.ceiling import solve
+from perfmodel.analysis.effort import check_effort
 from perfmodel.analysis.metrics import PolicyMetrics, Run, measure
 from perfmodel.analysis.results import CaseResult, setting_of
 from perfmodel.analysis.scenario import Scenario
@@ -72,6 +73,9 @@ def _tuning(scenario: Scenario) -> dict[str, Any]:
 def run_policy(case: Case, policy: Policy) -> Run:
     server = case.server
     deployment = policy.deployment_for(server.deployment, case.trace)
+    check_effort(
+        case.trace, deployment, server.step_model.table, policy, case.replicas, server.scenario.exact
+    )
     if deployment.chunk > server.deployment.chunk:
         longest = min(int(case.trace.input_tokens.max()), deployment.chunk)
         for note in server.step_model.range_notes(0, step_tokens=longest):

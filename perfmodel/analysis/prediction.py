@@ -10,7 +10,7 @@ from perfmodel.analysis.case import recorded_trace
 from perfmodel.analysis.groups import split_slos
 from perfmodel.analysis.isolated import resolve_slos
 from perfmodel.analysis.results import DeploymentSummary, Result
-from perfmodel.analysis.scenario import Length
+from perfmodel.analysis.scenario import Length, Scenario
 from perfmodel.analysis.server import Server
 from perfmodel.errors import InputError, unknown_name, warn
 from perfmodel.sim import estimate, tiers
@@ -130,6 +130,8 @@ def _check(server: Server, query: Query) -> None:
     for tier in _PATHS:
         if getattr(query, f"{tier}_hit") and not getattr(deployment, f"{tier}_blocks"):
             raise InputError(f"--{tier}-hit needs that tier, and it is off. Give it a size with --{tier}.")
+    if "context" in query.model_fields_set and not query.decodes:
+        warn("--context has no effect without --decodes.")
     if query.decodes * query.context > deployment.kv_capacity_tokens:
         warn(f"The decodes' contexts exceed KV memory, and count as {deployment.kv_capacity_tokens:,}.")
     if query.decodes >= deployment.seats:
@@ -144,13 +146,19 @@ def _check(server: Server, query: Query) -> None:
         )
 
 
-def _ttft_limit_s(server: Server, query: Query) -> tuple[float, list[str]]:
-    """One `--slo` is the request's own. Otherwise its class's limit comes from the scenario's trace."""
-    texts = server.scenario.slo
-    if len(texts) == 1 and texts[0].strip().lower() != "paper":
-        name, slo = parse_slo(texts[0])
+def own_limit_s(scenario: Scenario, query: Query) -> float | None:
+    """One `--slo` is the request's own."""
+    if len(scenario.slo) == 1 and scenario.slo[0].strip().lower() != "paper":
+        name, slo = parse_slo(scenario.slo[0])
         if name is None or query.request_class in (None, name):
-            return slo.ttft_s, []
+            return slo.ttft_s
+    return None
+
+
+def _ttft_limit_s(server: Server, query: Query) -> tuple[float, list[str]]:
+    """Unless the request has its own, its class's limit comes from the scenario's trace."""
+    if (limit_s := own_limit_s(server.scenario, query)) is not None:
+        return limit_s, []
     trace = recorded_trace(server.scenario)
     for_classes, tier_slos = split_slos(server.scenario, trace)
     slos = resolve_slos(for_classes, trace, server.deployment, server.step_model.table)

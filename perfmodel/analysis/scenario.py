@@ -10,15 +10,14 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from perfmodel.errors import InputError
 from perfmodel.files import check_format_version, read_toml
+from perfmodel.limits import MAX_BLOCK_SIZE, MAX_CHUNK, MAX_KV_TOKENS, MAX_LENGTH, MAX_REPLICAS, MAX_TIERS
 from perfmodel.spec import hardware_names, model_names
-from perfmodel.spec.base import KvDtype, Spec, Weights
-from perfmodel.spec.deployment import MAX_CHUNK
+from perfmodel.spec.base import KvDtype, Spec, Weights, flag_of, plain_key
+from perfmodel.spec.slo import parse_slo
+from perfmodel.spec.units import parse_bytes, parse_seconds
 from perfmodel.workload import TierMix, trace_names
 
 FORMAT_VERSION = 1
-MAX_REPLICAS = 100_000
-MAX_LENGTH = 2**30
-MAX_TIERS = 256
 
 _SPELLINGS = {
     "tensor_parallel_size": "tp",
@@ -75,9 +74,9 @@ class Scenario(Spec):
     kv_dtype: Annotated[KvDtype | None, BeforeValidator(_precision)] = None
     chunk: Chunk | None = None
     max_batch: PositiveInt | None = None
-    block_size: PositiveInt | None = None
-    kv_tokens: PositiveInt | None = None
-    gpu_memory_utilization: PositiveFloat | None = None
+    block_size: int | None = Field(default=None, ge=1, le=MAX_BLOCK_SIZE)
+    kv_tokens: int | None = Field(default=None, ge=1, le=MAX_KV_TOKENS)
+    gpu_memory_utilization: float | None = Field(default=None, gt=0, le=1)
     max_model_len: PositiveInt | None = None
     prefix_caching: bool | None = None
     dram: Quantity | None = None
@@ -91,7 +90,7 @@ class Scenario(Spec):
     hash_block: PositiveInt | None = None
     input_len: Length | None = None
     output_len: Length | None = None
-    duration: str | None = None
+    duration: Quantity | None = None
     seed: int = Field(default=0, ge=0)
     load: PositiveFloat | None = None
     offered_load: PositiveFloat | None = None
@@ -164,8 +163,8 @@ def build_scenario(options: Mapping[str, Any], replays: bool = False, searches: 
     paces = [key for key in _PACES if not (is_poisson and key == "request_rate")]
     if any(key in given for key in paces):
         stored = {key: value for key, value in stored.items() if key not in paces}
-    scenario = Scenario.parse(stored | given)
-    chosen = ["--" + key.replace("_", "-") for key in paces if getattr(scenario, key) is not None]
+    scenario = Scenario.parse(stored | given, as_flags=True)
+    chosen = [flag_of(key) for key in paces if getattr(scenario, key) is not None]
     if len(chosen) > 1:
         raise InputError(f"{' and '.join(chosen)} each set the pace of arrivals. Give one of them.")
     if scenario.requests and not (scenario.clients or replays):
@@ -178,10 +177,15 @@ def build_scenario(options: Mapping[str, Any], replays: bool = False, searches: 
     return scenario
 
 
+def given_keys(options: Mapping[str, Any]) -> list[str]:
+    """The fields that these options set themselves, whatever a scenario file adds."""
+    return list(_normalised({key: value for key, value in options.items() if value is not None}, "Options"))
+
+
 def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for spelling, value in options.items():
-        key = spelling.replace("-", "_")
+        key = plain_key(spelling)
         if key in _NEGATIONS and isinstance(value, bool):
             key, value = _NEGATIONS[key], not value
         key = _SPELLINGS.get(key, key)
@@ -193,7 +197,8 @@ def _normalised(options: Mapping[str, Any], source: object) -> dict[str, Any]:
     for key in result.keys() & SEARCHED:
         result[key], *result[f"other_{key}"] = _listed(result[key]) or [None]
         for value in result[f"other_{key}"]:
-            Scenario.parse({key: value}, source if isinstance(source, Path) else "")  # To name it as given.
+            is_file = isinstance(source, Path)
+            Scenario.parse({key: value}, source if is_file else "", not is_file)  # To name it as given.
     return result
 
 
@@ -205,19 +210,36 @@ def _listed(value: Any) -> list[Any]:
     return [item.strip() if isinstance(item, str) else item for part in parts for item in part]
 
 
+def _check_quantities(stored: Mapping[str, Any], path: Path) -> None:
+    """Now, while an error can still name the file."""
+    for key in ("duration", "promote_after", "migration_interval", "migration_pause"):
+        if key in stored:
+            parse_seconds(stored[key], f"{path}: {key}", allow_zero=key == "migration_pause")
+    for key in ("dram", "nvme"):
+        for text in (stored.get(key), *stored.get(f"other_{key}", ())):
+            if text is not None:
+                parse_bytes(text, f"{path}: {key}")
+    for text in stored.get("slo", ()):
+        if text.strip().lower() != "paper":
+            parse_slo(text, f"{path}: slo")
+
+
 def _read(path: Path) -> dict[str, Any]:
     document = read_toml(path)
     check_format_version(path, "scenario", document.pop("format_version", 1), FORMAT_VERSION)
     stored = Scenario.parse(_normalised(document, path), path).model_dump(exclude_unset=True)
+    _check_quantities(stored, path)
     catalogs = {"model": model_names(), "hardware": hardware_names(), "trace": trace_names(), "fitted": []}
 
     def located(name: str) -> str:
         """A relative path counts from the scenario file, where something is there."""
-        beside = path.parent / Path(name).expanduser()
-        return str(beside) if beside.exists() else name
+        if "\0" in name:
+            raise InputError(f"{path}: {name!r} is no file's name. Write a path with forward slashes.")
+        beside = path.parent / os.path.expanduser(name)
+        return str(beside) if os.path.exists(beside) else name
 
     for key, names in catalogs.items():
-        if key in stored and stored[key].lower() not in names:
+        if stored.get(key) and stored[key].lower() not in names:
             stored[key] = located(stored[key])
     if "other_hardware" in stored:
         names = catalogs["hardware"]

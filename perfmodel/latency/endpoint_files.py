@@ -43,7 +43,8 @@ def _family(path: Path) -> str:
     if not (data.startswith(b"PAR1") or _OWN_SCHEMA.search(data)):
         return ""
     table = parse_table(str(path), data, (*_NEEDED, *_TEXT), _TEXT)
-    return table.labels("family")[1][-1].lower() if "family" in table else ""
+    families = [label.lower() for label in table.labels("family")[1]] if "family" in table else [""]
+    return FAMILY if FAMILY in families else families[-1]
 
 
 def has_endpoint_timings(paths: Sequence[str | Path]) -> bool:
@@ -95,6 +96,8 @@ def _rows(table: Table) -> Rows:
             raise InputError(f"{table.source} has no {name} column. It needs {', '.join(_NEEDED)}.")
     for version in np.unique(table.counts("format_version", schema.LARGEST_SIZE)):
         check_format_version(table.source, "timing table", int(version), schema.FORMAT_VERSION)
+    is_ours = np.char.lower(_text(table, "family")) == FAMILY
+    table.require("family", is_ours, f"{FAMILY}, since a file holds one family")
     rows: Rows = {name: table.counts(name, _LONGEST.get(name, schema.LARGEST_SIZE)) for name in _SIZES}
     kind, seconds = np.char.lower(_text(table, "kind")), table.numbers("seconds")
     table.require("kind", np.isin(kind, KINDS), f"one of {', '.join(KINDS)}")

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from perfmodel import limits
 from perfmodel.spec.base import BYTES_PER_VALUE, KvDtype, Spec, Weights
 from perfmodel.spec.hardware import Hardware
 from perfmodel.spec.model import ModelShape
@@ -11,7 +12,7 @@ from perfmodel.spec.model import ModelShape
 # Assumed: CUDA graphs, communication buffers and allocator slack on each GPU.
 RUNTIME_RESERVE_BYTES = 2**30
 DEFAULT_TP = 4
-MAX_CHUNK = 2**18
+MAX_CHUNK = limits.MAX_CHUNK
 # Past this, most requests are shorter than the window, and reserving it would overstate them more.
 LONGEST_RESERVED_WINDOW = 1024
 
@@ -44,14 +45,14 @@ class Deployment(Spec):
     chunk: int = Field(default=512, ge=1, le=MAX_CHUNK)
     """Tokens per step, decodes included."""
     max_batch: PositiveInt = 128
-    block_size: int = Field(default=16, ge=1, le=4096)
-    kv_tokens: int | None = Field(default=None, ge=1, le=2**40)
+    block_size: int = Field(default=16, ge=1, le=limits.MAX_BLOCK_SIZE)
+    kv_tokens: int | None = Field(default=None, ge=1, le=limits.MAX_KV_TOKENS)
     """The engine's own figure for one replica; None derives it from HBM."""
     gpu_memory_utilization: float = Field(default=0.9, gt=0, le=1)
     max_model_len: PositiveInt | None = None
     prefix_caching: bool = True
-    dram_bytes: float = Field(default=0.0, ge=0, le=2.0**60)
-    nvme_bytes: float = Field(default=0.0, ge=0, le=2.0**60)
+    dram_bytes: float = Field(default=0.0, ge=0, le=limits.MAX_OFFLOAD_BYTES)
+    nvme_bytes: float = Field(default=0.0, ge=0, le=limits.MAX_OFFLOAD_BYTES)
     """Like `dram_bytes`, one replica's space for offloaded KV."""
 
     @model_validator(mode="after")

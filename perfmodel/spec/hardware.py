@@ -1,12 +1,15 @@
 """One GPU's datasheet figures, from the catalog or from a user's TOML file."""
 
+import os
 from pathlib import Path
+from typing import Any
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import check_format_version, read_toml
-from perfmodel.spec.base import CATALOG, Spec
+from perfmodel.limits import MAX_HARDWARE_FIGURE
+from perfmodel.spec.base import CATALOG, Spec, with_plain_keys
 
 FORMAT_VERSION = 1
 ENDPOINT_HARDWARE = "endpoint"
@@ -44,6 +47,14 @@ class Hardware(Spec):
     nvme_latency_us: NonNegativeFloat = 200.0
     replica_latency_us: NonNegativeFloat = 50.0
 
+    @field_validator("*")
+    @classmethod
+    def _is_a_figure(cls, value: Any) -> Any:
+        least, most = 1 / MAX_HARDWARE_FIGURE, MAX_HARDWARE_FIGURE
+        if isinstance(value, int | float) and value and not least <= value <= most:
+            raise ValueError(f"it is outside the limits of {least:g} and {most:g}. Check its unit")
+        return value
+
     @property
     def kind(self) -> str:
         return self.base or self.name
@@ -77,13 +88,14 @@ def load_hardware(name: str | Path) -> Hardware:
     path = Path(name)
     if str(name).lower() in hardware_names():
         path = CATALOG / "hardware" / f"{str(name).lower()}.toml"
-    elif path.suffix.lower() != ".toml" and not path.is_file():
+    elif path.suffix.lower() != ".toml" and not os.path.isfile(path):
         raise unknown_name("hardware", str(name), [*hardware_names(), "FILE.toml"])
-    fields = read_toml(path)
+    fields = with_plain_keys(read_toml(path), path)
     check_format_version(path, "hardware", fields.pop("format_version", 1), FORMAT_VERSION)
     inherited = {}
     if (base := fields.get("base")) is not None:
+        base = fields["base"] = str(base).strip().lower()
         if base not in hardware_names():
-            raise InputError(f"{path}: {unknown_name('base', str(base), hardware_names())}")
+            raise InputError(f"{path}: {unknown_name('base', base, hardware_names())}")
         inherited = dict(load_hardware(base))
     return Hardware.parse({"name": path.stem, **inherited, **fields}, path)

@@ -1,22 +1,27 @@
 """The shape of a decoder-only transformer, dense or mixture-of-experts."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
+from perfmodel.limits import MAX_LAYERS_OR_HEADS, MAX_WIDTH
 from perfmodel.spec.base import Spec, Weights
+
+Count = Annotated[int, Field(ge=1, le=MAX_LAYERS_OR_HEADS)]
+Width = Annotated[int, Field(ge=1, le=MAX_WIDTH)]
+SizeOrZero = Annotated[int, Field(ge=0, le=MAX_WIDTH)]
 
 
 class ModelShape(Spec):
     name: str
-    layers: PositiveInt
-    hidden: PositiveInt
-    heads: PositiveInt
-    kv_heads: PositiveInt
-    head_dim: PositiveInt
-    intermediate: PositiveInt
+    layers: Count
+    hidden: Width
+    heads: Count
+    kv_heads: Count
+    head_dim: Width
+    intermediate: Width
     """The width of a dense layer's MLP."""
-    vocab: PositiveInt
+    vocab: Width
     gated_mlp: bool = True
     tied_embeddings: bool = False
     max_context: PositiveInt | None = None
@@ -25,16 +30,16 @@ class ModelShape(Spec):
     qk_norm: Literal["none", "head", "layer"] = "none"
     """What one norm of queries and keys spans. A whole layer's needs an all-reduce of its own."""
 
-    experts: NonNegativeInt = 0
-    experts_per_token: NonNegativeInt = 0
-    expert_intermediate: NonNegativeInt = 0
-    shared_intermediate: NonNegativeInt = 0
+    experts: SizeOrZero = 0
+    experts_per_token: SizeOrZero = 0
+    expert_intermediate: SizeOrZero = 0
+    shared_intermediate: SizeOrZero = 0
     """The width of the MLP that every token passes beside its experts."""
-    dense_layers: NonNegativeInt = 0
+    dense_layers: SizeOrZero = 0
     """In a model with experts, the layers that have none."""
 
-    window: NonNegativeInt = 0
-    window_layers: NonNegativeInt = 0
+    window: SizeOrZero = 0
+    window_layers: SizeOrZero = 0
     """The layers that attend to the last `window` tokens only."""
 
     @model_validator(mode="after")

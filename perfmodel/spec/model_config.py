@@ -1,12 +1,14 @@
 """Finds a model's shape: in the catalog, in a Hugging Face config.json, or on the Hub."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from perfmodel.errors import InputError, unknown_name, warn
 from perfmodel.files import read_json_object, read_toml
-from perfmodel.spec.base import CATALOG
+from perfmodel.limits import MAX_LAYERS_OR_HEADS, MAX_WIDTH
+from perfmodel.spec.base import CATALOG, with_plain_keys
 from perfmodel.spec.model import ModelShape
 
 # Each field's key in a config.json, then the spellings of older architectures.
@@ -22,6 +24,17 @@ _EXPERTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_exp
 _EXPERTS_PER_TOKEN = ("num_experts_per_tok", "experts_per_token", "moe_k", "moe_topk")
 _SHARED_WIDTH = ("shared_expert_intermediate_size", "shared_intermediate_size")
 _SHARED_EXPERTS = ("n_shared_experts", "num_shared_experts", "moe_num_shared_experts")
+_FEW = (*_KEYS["layers"], *_KEYS["heads"], *_KV_HEADS)
+_POSITIVE = (*_FEW, *_KEYS["hidden"], *_KEYS["vocab"], "head_dim", "kv_channels")
+_COUNTS = (
+    *(*_POSITIVE, *_INTERMEDIATE, "moe_intermediate_size"),
+    *(*_EXPERTS, *_EXPERTS_PER_TOKEN, *_SHARED_WIDTH, *_SHARED_EXPERTS),
+)
+_SWITCHES = (
+    *("tie_word_embeddings", "multi_query", "new_decoder_architecture"),
+    *("use_qk_norm", "use_sliding_window"),
+)
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 # Architectures whose configs imply a norm of each head's queries and keys.
 _QK_NORM = {"qwen3", "qwen3_moe", "qwen3_vl_text", "qwen3_vl_moe_text", "gemma3_text"}
 # One layer in this many has full attention, where the config lists no `layer_types`.
@@ -52,9 +65,9 @@ def load_model(name: str | Path) -> ModelShape:
     text, path = str(name), Path(name)
     if text.lower() in catalog:
         return ModelShape.parse({"name": text.lower(), **catalog[text.lower()]})
-    if path.is_dir():
+    if os.path.isdir(path):
         path /= "config.json"
-    elif not path.exists() and path.suffix.lower() != ".json":
+    elif not os.path.exists(path) and path.suffix.lower() != ".json":
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", text):
             raise unknown_name("model", text, [*catalog, "a config.json", "a Hugging Face id"])
         return _from_config(_download_config(text), text)
@@ -77,18 +90,45 @@ def _first(config: dict[str, Any], keys: tuple[str, ...], default: Any = None) -
     return next((config[key] for key in keys if config.get(key) is not None), default)
 
 
+def _typed(config: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The settings as a program would have written them: "false" is false, and "4" and 4.0 are 4."""
+
+    def typed(value: Any) -> Any:
+        if isinstance(value, str):
+            value = value.strip().lower()
+            if re.fullmatch(r"[0-9]{1,18}(\.0)?", value):
+                return int(value.removesuffix(".0"))
+            return _WORDS.get(value, value)
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    found = {key: typed(value) for key, value in with_plain_keys(config, path).items()}
+    for key in _SWITCHES:
+        if found.get(key) not in (None, True, False):
+            raise InputError(f"{path}: {key} must be true or false, not {found[key]!r}.")
+    return found
+
+
+def _check_counts(config: dict[str, Any], path: Path) -> None:
+    for key in _COUNTS:
+        value, most = config.get(key), MAX_LAYERS_OR_HEADS if key in _FEW else MAX_WIDTH
+        least = 1 if key in _POSITIVE else 0
+        if value is not None and not (type(value) is int and least <= value <= most):
+            raise InputError(
+                f"{path}: {key} must be a {'positive ' * least}whole number up to {most:,}, not {value!r}."
+            )
+
+
 def _from_config(path: Path, name: str) -> ModelShape:
-    config = read_json_object(path)
+    config = _typed(read_json_object(path), path)
     if isinstance(config.get("text_config"), dict):
-        config |= config["text_config"]
+        config |= _typed(config["text_config"], path)
     _refuse_unmodelled(config, path)
+    _check_counts(config, path)
     fields: dict[str, Any] = {}
     for field, keys in _KEYS.items():
         value = fields[field] = _first(config, keys)
         if value is None:
             raise InputError(f"{path} has no {keys[0]}. Give the config.json of a decoder-only transformer.")
-        if type(value) is not int or value < 1:
-            raise InputError(f"{path}: {keys[0]} must be a positive whole number, not {value!r}.")
     gated = str(config.get("model_type")) not in _TWO_MATRIX_MLP
     widths = (*_INTERMEDIATE, "moe_intermediate_size")
     intermediate = _first(config, widths, None if gated else 4 * fields["hidden"])
@@ -108,7 +148,7 @@ def _from_config(path: Path, name: str) -> ModelShape:
     }
     try:
         fields |= _experts(config, fields["layers"], intermediate) | _windows(config, fields["layers"])
-    except (TypeError, ZeroDivisionError):
+    except (TypeError, ArithmeticError):
         raise InputError(f"{path}: a setting of its experts or its sliding window is no count.") from None
     return ModelShape.parse(fields, path)
 
@@ -145,7 +185,7 @@ def _windows(config: dict[str, Any], layers: int) -> dict[str, Any]:
     if not window or not config.get("use_sliding_window", True):
         return {}
     if kinds := config.get("layer_types"):
-        sliding = list(kinds).count("sliding_attention")
+        sliding = [str(kind).lower() for kind in kinds].count("sliding_attention")
     elif one_in := config.get("sliding_window_pattern") or _FULL_ONE_IN.get(str(config.get("model_type"))):
         sliding = layers - layers // one_in
     else:
@@ -154,7 +194,7 @@ def _windows(config: dict[str, Any], layers: int) -> dict[str, Any]:
 
 
 def _refuse_unmodelled(config: dict[str, Any], path: Path) -> None:
-    if 0 in (config.get("attn_type_list") or ()):
+    if isinstance(kinds := config.get("attn_type_list"), list) and 0 in kinds:
         raise InputError(f"{path} has linear-attention layers, which perfmodel does not model.")
     for feature, keys in _NOT_MODELLED.items():
         if any(config.get(key) for key in keys):

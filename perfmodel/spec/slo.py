@@ -17,14 +17,14 @@ class Slo:
     tpot_s: float = math.inf
 
 
-def parse_slo(text: str) -> tuple[str | None, Slo]:
+def parse_slo(text: str, what: str = "--slo") -> tuple[str | None, Slo]:
     """Read `[CLASS=]TTFT,TPOT` into the class, if one is named, and its limits. Empty is no limit."""
     name, equals, limits = text.rpartition("=")
     ttft, _, tpot = (part.strip() for part in limits.partition(","))
     if not (ttft or tpot) or "," in tpot:
-        raise InputError(f"--slo {text!r}: write [CLASS=]TTFT,TPOT, such as chatbot=2.6s,100ms, or `paper`.")
-    ttft_s = parse_seconds(ttft, "--slo TTFT") if ttft else math.inf
-    tpot_s = parse_seconds(tpot, "--slo TPOT") if tpot else math.inf
+        raise InputError(f"{what} {text!r}: write [CLASS=]TTFT,TPOT, such as chatbot=2.6s,100ms, or `paper`.")
+    ttft_s = parse_seconds(ttft, f"{what} TTFT") if ttft else math.inf
+    tpot_s = parse_seconds(tpot, f"{what} TPOT") if tpot else math.inf
     return (name.strip() if equals else None), Slo(ttft_s, tpot_s)
 
 

@@ -4,14 +4,15 @@ import math
 import re
 
 from perfmodel.errors import InputError
+from perfmodel.limits import MAX_OFFLOAD_BYTES
 
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
-_QUANTITY = re.compile(r"\s*((?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-zµ]*)\s*")
+_QUANTITY = re.compile(r"\s*((?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?)\s*([a-zµ]*)\s*")
 
 
 def parse_seconds(text: str, what: str, allow_zero: bool = False) -> float:
     """A positive time with its unit, such as `100ms` or `20m`. `what` names it in errors."""
-    match = _QUANTITY.fullmatch(text.lower())
+    match = _QUANTITY.fullmatch(text.lower().replace("\u03bc", "µ"))
     if allow_zero and match and match[2] in ("", *_SECONDS) and float(match[1]) == 0:
         return 0.0
     if not match or match[2] not in _SECONDS:
@@ -30,4 +31,9 @@ def parse_bytes(text: str, what: str) -> float:
         return 0.0
     if not match or not unit:
         raise InputError(f"{what}: {text!r} is not a size with a unit. Write it like 512GB, 2TiB or 0.")
-    return float(match[1]) * (1024 if unit[2] else 1000) ** ("kmgtp".index(unit[1]) + 1 if unit[1] else 0)
+    size: float = float(match[1]) * (1024 if unit[2] else 1000) ** (
+        "kmgtp".index(unit[1]) + 1 if unit[1] else 0
+    )
+    if size > MAX_OFFLOAD_BYTES:
+        raise InputError(f"{what}: {text!r} is over the limit of {MAX_OFFLOAD_BYTES / 2**50:,.0f} PiB.")
+    return size

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from perfmodel.errors import InputError
+from perfmodel.tabular.sizes import check_columns, check_lines
 from perfmodel.tabular.table import Table, column_key
 
 _DELIMITERS = ",;\t|"
@@ -30,7 +31,8 @@ class _Header:
 
 
 def read_delimited(source: str, data: bytes, known: Collection[str], textual: Collection[str]) -> Table:
-    header = _find_header(data, {column_key(name) for name in known})
+    check_lines(source, data)
+    header = _find_header(source, data, {column_key(name) for name in known})
     typed = set(map(column_key, known)) - set(map(column_key, textual))
     columns = _read_regular(data, header, typed)
     if columns is None:
@@ -42,7 +44,7 @@ def read_delimited(source: str, data: bytes, known: Collection[str], textual: Co
     return Table(source, columns.rename_columns(header.names), line_of, header.delimiter)
 
 
-def _find_header(data: bytes, known: set[str]) -> _Header:
+def _find_header(source: str, data: bytes, known: set[str]) -> _Header:
     """The first line that names two known columns; failing that, the first that has most cells."""
     # The limit is the whole process's, and by default too low for a cell that holds a long list.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
@@ -50,6 +52,7 @@ def _find_header(data: bytes, known: set[str]) -> _Header:
     for line, match in enumerate(islice(_LINE.finditer(data), _MOST_TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([match[1].decode()], delimiter=delimiter, skipinitialspace=True), [])
+            check_columns(source, len(cells))
             header = _Header([cell.strip() for cell in cells], delimiter, line, match.end())
             if len(known.intersection(map(column_key, cells))) >= 2:
                 return header

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from perfmodel.errors import InputError
+from perfmodel.tabular.sizes import check_columns, check_lines, check_nesting
 from perfmodel.tabular.table import Table, check_distinct, column_key
 
 _BATCH_ROWS = 2_000
@@ -21,6 +22,8 @@ def read_json_lines(source: str, data: bytes, known: Collection[str], textual: C
         data = data.replace(b"\r", b"\n")
     listed = _array_as_lines(data)
     data = listed or data
+    check_lines(source, data)
+    check_nesting(source, data)
     columns = _read_regular(source, data, set(map(column_key, textual)))
     if columns is None:
         columns = _read_irregular(source, data, known)
@@ -67,6 +70,7 @@ def _read_irregular(source: str, data: bytes, known: Collection[str]) -> pa.Tabl
             for key, value in record.items():
                 name = spellings.setdefault(column_key(key), key)
                 if name not in columns:
+                    check_columns(source, len(spellings))
                     columns[name] = [None] * len(batch)
                 if columns[name][row] is not None:
                     check_distinct(source, record, known)

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from perfmodel.errors import InputError, warn
+from perfmodel.tabular import sizes
 from perfmodel.tabular.delimited import read_delimited
 from perfmodel.tabular.json_lines import read_json_lines
 from perfmodel.tabular.table import Table, check_distinct
@@ -48,6 +49,8 @@ def parse_table(source: str, data: bytes, known: Collection[str], textual: Colle
             raise InputError(
                 f"{source} holds an escape that is no character ({error}). Remove it."
             ) from error
+    sizes.check_rows(source, len(table))
+    sizes.check_columns(source, len(table.names))
     check_distinct(source, table.names, known)
     if not len(table):
         raise InputError(f"{source} has no rows of data. Give a file with a header and at least one row.")
@@ -56,8 +59,9 @@ def parse_table(source: str, data: bytes, known: Collection[str], textual: Colle
 
 def _read_bytes(path: str | Path) -> bytes:
     try:
-        data = Path(path).read_bytes()
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        with open(path, "rb") as file:
+            data = sizes.read_bounded(str(path), file)
+        return sizes.gunzip_bounded(str(path), data) if data.startswith(b"\x1f\x8b") else data
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from error
     except OSError as error:
@@ -87,8 +91,13 @@ def _read_parquet(source: str, data: bytes) -> Table:
     import pyarrow.parquet
 
     try:
-        columns = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
-    except (pa.ArrowException, OSError) as error:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(data))
+        sizes.check_rows(source, file.metadata.num_rows)
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        sizes.check_bytes(source, sum(group.total_byte_size for group in groups))
+        columns = file.read()
+        columns.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{source} is a damaged Parquet file ({error}). Copy or write it again.") from error
     pairs = (columns.schema.metadata or {}).items()
     metadata = {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}

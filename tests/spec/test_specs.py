@@ -49,7 +49,7 @@ def test_missing_config_keys_take_the_transformers_defaults(tmp_path):
         ({"num_key_value_heads": 3}, "KV heads"),
         ({"num_experts": 8}, "1 to 8 of them a token"),
         ({"num_experts": 8, "num_experts_per_tok": 9}, "1 to 8 of them a token"),
-        ({"num_experts": "many"}, "no count"),
+        ({"num_experts": "many"}, "num_experts must be a whole number"),
         ({"sliding_window": 64, "layer_types": ["sliding_attention"] * 3}, "than its 2 layers"),
     ],
 )

@@ -11,9 +11,8 @@ from perfmodel.analysis.scenario import SEARCHED, Scenario
 from perfmodel.analysis.server import Server, open_server
 from perfmodel.bound import offered_work_s
 from perfmodel.errors import CannotRun, InputError, warn
+from perfmodel.limits import MAX_CANDIDATES
 from perfmodel.spec import Deployment
-
-MOST_CANDIDATES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,8 @@ class Candidate:
 def open_candidates(scenario: Scenario) -> list[Candidate]:
     """The first that can run sets the pace and the default SLOs for all."""
     values = {key: [getattr(scenario, key), *getattr(scenario, f"other_{key}")] for key in SEARCHED}
-    if (count := math.prod(map(len, values.values()))) > MOST_CANDIDATES:
-        raise InputError(f"The lists make {count:,} deployments, over the limit of {MOST_CANDIDATES:,}.")
+    if (count := math.prod(map(len, values.values()))) > MAX_CANDIDATES:
+        raise InputError(f"The lists make {count:,} deployments, over the limit of {MAX_CANDIDATES:,}.")
     if scenario.timings and scenario.other_hardware:
         raise InputError(
             "--timings are one GPU's, so they cannot stand for each --hardware. Plan each apart."

@@ -7,8 +7,8 @@ from perfmodel.analysis.case import SETTLING_S, Case
 from perfmodel.analysis.planning.points import Found, Simulation
 from perfmodel.analysis.planning.summaries import worst_group
 from perfmodel.analysis.planning.sweep import Search, one
+from perfmodel.limits import MAX_PLANNED_REPLICAS
 
-MOST_REPLICAS = 4096
 MOST_GROWTH = 64.0
 _SINGLE_STEPS = 2
 _PATIENCE = 8
@@ -41,7 +41,7 @@ def fewest_replicas(case: Case, policy: str, start: int) -> Search[Count]:
     def worst(replicas: int) -> float:
         return worst_group(tried[replicas])[1]
 
-    most = min(MOST_REPLICAS, len(case.trace))
+    most = min(MAX_PLANNED_REPLICAS, len(case.trace))
     failing, passing, replicas = 0, None, max(1, min(start, most))
     while passing is None or passing - failing > 1:
         if (yield from passes(replicas)):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from perfmodel.analysis.effort import check_effort
 from perfmodel.analysis.server import Server
 from perfmodel.latency.host import HostOverheads
 from perfmodel.sim import load_policy, simulate
@@ -50,6 +51,7 @@ class Experiment:
             least = longest + (deployment.window_blocks + 1) * deployment.block_size
             kv_tokens = max(int(memory * deployment.kv_capacity_tokens), least)
             deployment = deployment.model_copy(update={"kv_tokens": kv_tokens})
+        check_effort(self.trace, deployment, table, policy, self.replicas, exact=False)
         outcome = simulate(
             self.trace, deployment, table, policy, self.replicas, clients=self.clients, paced=True
         )

@@ -10,6 +10,7 @@ from perfmodel.analysis.scenario import Scenario
 from perfmodel.analysis.server import Server, open_server
 from perfmodel.analysis.validation.experiment import Experiment
 from perfmodel.errors import InputError, warn
+from perfmodel.limits import MAX_MEASURED_REQUESTS
 from perfmodel.measurements import Load, Requests
 from perfmodel.workload import PrefixTree, Trace
 from perfmodel.workload.trace import DEFAULT_CLASS, Floats, Ints
@@ -17,7 +18,6 @@ from perfmodel.workload.trace import DEFAULT_CLASS, Floats, Ints
 LENGTH_SPREAD = 0.2
 REQUESTS_PER_CLIENT = 10
 OPEN_LOOP_REQUESTS = 1000
-MOST_REQUESTS = 10_000_000
 _TIGHTER_MEMORY = (0.95, 0.98, 1.0)
 _STATED = ("model", "hardware", "tp", "weights", "kv_dtype", "chunk", "max_batch")
 
@@ -110,8 +110,8 @@ class Setups:
             count = REQUESTS_PER_CLIENT * clients if clients else OPEN_LOOP_REQUESTS
             each = f"{REQUESTS_PER_CLIENT} requests a client" if clients else f"{count:,} requests"
             self._notes[f"A run has {each} (--requests), and its means include the opening ones."] = None
-        if count > MOST_REQUESTS:
-            raise InputError(f"a run of {count:,} requests is beyond the limit of {MOST_REQUESTS:,}.")
+        if count > MAX_MEASURED_REQUESTS:
+            raise InputError(f"a run of {count:,} requests is beyond the limit of {MAX_MEASURED_REQUESTS:,}.")
         spread = LENGTH_SPREAD if scenario.length_spread is None else scenario.length_spread
         # Nominal lengths are the longest; mean ones lie in the middle.
         top = 1.0 if load.nominal else 1 / (1 - spread / 2)
