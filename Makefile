@@ -13,12 +13,14 @@ lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/run .venv/peer/installed
 	$(BIN)/python benchmarks/peer.py --aisimulate .venv/peer/bin/aisimulate
 	$(BIN)/python benchmarks/commands.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
+	$(BIN)/python benchmarks/interrupts.py
 
 # The measured runs that the shipped overheads and error bars come from.
 MEASURED ?= ../shared/data/closed_loop.csv

@@ -24,12 +24,12 @@ from perfmodel.analysis.server import open_server
 from perfmodel.analysis.unused import warn_unused_by_predict, warn_unused_by_trace
 from perfmodel.analysis.validation.calibrating import CalibrationReport, calibrate_runs
 from perfmodel.analysis.validation.validating import Validation, validate_runs
-from perfmodel.budget.bundle import Bundle, save_bundle
+from perfmodel.budget.bundle import Bundle
 from perfmodel.errors import InputError, unknown_name
-from perfmodel.files import write_text
+from perfmodel.files import written_together
 from perfmodel.measurements import read_measurements
 from perfmodel.report.handover.writing import prepare as prepare_report
-from perfmodel.report.model_card import FILE_NAME, calibration_card, model_card
+from perfmodel.report.model_card import calibration_card, model_card, prepare_bundle, write_bundle
 from perfmodel.report.reproduction import prepare_folder
 from perfmodel.sim import POLICIES, ROUTERS
 from perfmodel.spec import hardware_names, model_names
@@ -41,10 +41,12 @@ _NOT_CSV = (".gz", ".json", ".jsonl", ".parquet", ".xlsx")
 def fit(*, out: str | Path | None = None, **options: Any) -> FitReport:
     """Fit step times, the four regimes and γ. With `out`, write a bundle and its model card there."""
     server = open_server(build_scenario(options))
+    if out is not None:
+        prepare_bundle(out, "fit", server.scenario.fitted)
     report = report_fit(server)
     if out is not None:
-        save_bundle(Bundle(server.deployment, server.step_model, server.latency_model), Path(out))
-        write_text(Path(out) / FILE_NAME, model_card(report))
+        bundle = Bundle(server.deployment, server.step_model, server.latency_model)
+        write_bundle(bundle, model_card(report), Path(out))
     return report
 
 
@@ -151,9 +153,10 @@ def validate(
 def calibrate(file: str | Path, out: str | Path, **options: Any) -> CalibrationReport:
     """Fit host overheads to the measurements in `file`, and write a bundle for `fitted` to `out`."""
     scenario = build_scenario(options, replays=True)
-    bundle, report = calibrate_runs(read_measurements(file, scenario.hash_block), scenario)
-    save_bundle(bundle, Path(out))
-    write_text(Path(out) / FILE_NAME, calibration_card(report))
+    measurements = read_measurements(file, scenario.hash_block)
+    prepare_bundle(out, "calibrate")
+    bundle, report = calibrate_runs(measurements, scenario)
+    write_bundle(bundle, calibration_card(report), Path(out))
     return report
 
 
@@ -188,14 +191,16 @@ def reproduce(paper: str, *, quick: bool = False, out: str | Path | None = None)
         from perfmodel.report.llumnix.page import write_llumnix
 
         found = verdicts.judge(study.run_study(quick), quick, str(folder))
-        write_llumnix(found)
+        with written_together():
+            write_llumnix(found)
         return found
     from perfmodel.analysis.reproduce.cascade.result import judge
     from perfmodel.analysis.reproduce.cascade.study import run_study
     from perfmodel.report.cascade.page import write_cascade
 
     result = judge(run_study(quick), quick, str(folder))
-    write_cascade(result)
+    with written_together():
+        write_cascade(result)
     return result
 
 

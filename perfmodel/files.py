@@ -6,10 +6,13 @@ import json
 import os
 import re
 import shutil
+import time
 import tomllib
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -45,26 +48,102 @@ def digest_of(*folders: Path) -> str:
     return digest.hexdigest()[:16]
 
 
+_SCRATCH = re.compile(r"\.perfmodel-[0-9a-f]{12}\.")
+_STALE_AFTER_S = 3600
+"""A scratch file untouched for this long belongs to a run that was killed."""
+_pending: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("pending", default=None)
+
+
 @contextmanager
 def atomic_path(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path that replaces the file `path` only if the block ends without an error."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.{target.name}")
-    try:
+    scratch = target.with_name(f".perfmodel-{uuid.uuid4().hex[:12]}.{target.name[-50:]}")
+    with _group() as pending, _writing(path):
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
         target.parent.mkdir(parents=True, exist_ok=True)
+        _remove_stale_scratch(target.parent, int(time.time() // _STALE_AFTER_S))
         try:
             yield scratch
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
             if target.exists():
                 shutil.copymode(target, scratch)
-            scratch.replace(target)
-        finally:
+            pending.append((scratch, target))
+        except BaseException:
             scratch.unlink(missing_ok=True)
+            raise
+
+
+@contextmanager
+def written_together() -> Iterator[None]:
+    """No file written in the block replaces its target until all of them are whole on the disk."""
+    with _group():
+        yield
+
+
+@contextmanager
+def _group() -> Iterator[list[tuple[Path, Path]]]:
+    """The finished scratch files, each with its target. The outermost group renames them."""
+    if (pending := _pending.get()) is not None:
+        yield pending
+        return
+    token = _pending.set(pending := [])
+    try:
+        yield pending
+        try:
+            _rename(pending)
+        except KeyboardInterrupt:  # To stop now would leave old files among new ones.
+            _rename([pair for pair in pending if pair[0].exists()])
+            raise
+    finally:
+        _pending.reset(token)
+        for scratch, _ in pending:
+            scratch.unlink(missing_ok=True)
+
+
+def _rename(pairs: list[tuple[Path, Path]]) -> None:
+    for scratch, target in pairs:
+        with _writing(target):
+            scratch.replace(target)
+
+
+@contextmanager
+def _writing(path: str | Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@lru_cache(maxsize=64)
+def _remove_stale_scratch(folder: Path, period: int) -> None:
+    """Once a `period`, since a cache may hold very many files."""
+    with suppress(OSError):
+        for name in filter(_SCRATCH.match, os.listdir(folder)):
+            with suppress(OSError):
+                if time.time() - (folder / name).stat().st_mtime > _STALE_AFTER_S:
+                    (folder / name).unlink()
+
+
+def store_cached(path: Path, content: bytes) -> None:
+    """Write a cache entry under a checksum. An unwritable cache costs only time."""
+    with suppress(InputError), atomic_path(path) as scratch:
+        scratch.write_bytes(_seal(path, content) + b"\n" + content)
+
+
+def load_cached(path: Path) -> bytes | None:
+    """What `store_cached` wrote under this name. None if it is missing or has changed in any way."""
+    try:
+        seal, _, content = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    return content if seal == _seal(path, content) else None
+
+
+def _seal(path: Path, content: bytes) -> bytes:
+    return b"perfmodel-cache-1 " + hashlib.sha256(path.name.encode() + content).hexdigest().encode()
 
 
 def write_text(path: str | Path, text: str) -> None:

@@ -4,7 +4,6 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,7 +19,7 @@ from perfmodel.budget.bundle import Bundle, load_bundle
 from perfmodel.budget.latency_model import LatencyModel
 from perfmodel.budget.train import DEFAULT_COVERAGE, fit_latency_model
 from perfmodel.errors import InputError, PerfmodelWarning, warn
-from perfmodel.files import cache_dir, digest_of, read_json_object, write_text
+from perfmodel.files import cache_dir, digest_of, load_cached, store_cached
 from perfmodel.latency import StepModel, fit_step_model, timings_digest
 from perfmodel.latency.calibration import ErrorBars, Factors, default_host, shipped_calibration, widened
 from perfmodel.latency.host import HostOverheads
@@ -185,17 +184,16 @@ def _step_inputs(deployment: Deployment) -> dict[str, Any]:
 def _cached(kind: type[Fit], key: object, make: Callable[[], Fit]) -> Fit:
     """A fit from the cache, with the warnings that making it gave. A damaged entry is made again."""
     name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
-    path = cache_dir() / "fits" / f"{name}.json"
-    try:
-        entry = read_json_object(path)
-        fit, messages = kind.from_dict(entry["fit"]), list(entry["warnings"])
-    except (LookupError, TypeError, ValueError, OverflowError):
+    path = cache_dir() / "fits" / f"{name}.fit"
+    if content := load_cached(path):
+        entry = json.loads(content)
+        fit, messages = kind.from_dict(entry["fit"]), entry["warnings"]
+    else:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", PerfmodelWarning)
             fit = make()
         messages = [str(warning.message) for warning in caught if warning.category is PerfmodelWarning]
-        with suppress(InputError):  # An unwritable cache costs only time.
-            write_text(path, json.dumps({"fit": fit.to_dict(), "warnings": messages}))
+        store_cached(path, json.dumps({"fit": fit.to_dict(), "warnings": messages}).encode())
     for message in messages:
         warn(message)
     return fit

@@ -1,6 +1,7 @@
 """A fitted bundle: one deployment's step-time model and estimators, in one versioned JSON file."""
 
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from perfmodel.spec import Deployment
 
 FORMAT_VERSION = 1
 FILE_NAME = "bundle.json"
+OPENING = re.compile(r'\{\s*"format_version":\s*\d+,\s*"deployment":')
+"""How the file begins, which tells it from a user's own."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import perfmodel
-from perfmodel.cli import accuracy_views, plan_views, terminal, views
+from perfmodel.cli import accuracy_views, plan_views, stopping, terminal, views
 from perfmodel.cli.options import (
     CLOSED_LOOP,
     COMMON,
@@ -209,4 +209,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="perfmodel")
+    with stopping.cleanly():
+        app(prog_name="perfmodel")

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from perfmodel import progress
+from perfmodel.cli import stopping
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.report.wording import Rows
 
@@ -31,7 +32,8 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def _aside(label: str, text: str, style: str) -> None:
-    Console(stderr=True).print(_text(f"{label}: ", style) + _text(text), soft_wrap=True)
+    if not stopping.interrupted.is_set():  # What fails or warns after Ctrl-C does so because of it.
+        Console(stderr=True).print(_text(f"{label}: ", style) + _text(text), soft_wrap=True)
 
 
 def state_assumptions(assumptions: Iterable[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perfmodel.files import write_text
+from perfmodel.files import write_text, written_together
 from perfmodel.report import accuracy_tables as tables
 from perfmodel.report.folder import claim_folder
 from perfmodel.report.wording import counted, markdown_table, markdown_text, percent
@@ -29,8 +29,9 @@ def write_accuracy(result: Validation, out: Path) -> None:
     from perfmodel.report.accuracy_figure import predicted_against_measured
     from perfmodel.report.figure_style import save_figure
 
-    save_figure(lambda: predicted_against_measured(result), out / PLOT)
-    write_text(out / PAGE, "\n\n".join(_blocks(result)) + "\n")
+    with written_together():
+        save_figure(lambda: predicted_against_measured(result), out / PLOT)
+        write_text(out / PAGE, "\n\n".join(_blocks(result)) + "\n")
 
 
 def _blocks(result: Validation) -> list[str]:

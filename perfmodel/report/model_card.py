@@ -1,11 +1,38 @@
 """The page that goes with a fitted bundle."""
 
+import re
+from pathlib import Path
+
 from perfmodel.analysis.fitting import FitReport
 from perfmodel.analysis.validation.calibrating import CalibrationReport
+from perfmodel.budget import bundle
+from perfmodel.errors import InputError
+from perfmodel.files import write_text, written_together
 from perfmodel.report import wording
+from perfmodel.report.folder import claim_folder
 from perfmodel.report.wording import markdown_table, markdown_text
 
 FILE_NAME = "MODEL_CARD.md"
+
+
+def prepare_bundle(out: str | Path, command: str, fitted: str | None = None) -> None:
+    """`fit` replaces a calibration only if it started from it, as `fitted`: nothing else would keep it."""
+    if out == "":
+        raise InputError("--out is empty. Name a folder for the bundle.")
+    folder = Path(out)
+    is_own_source = fitted is not None and Path(fitted).resolve() in (
+        folder.resolve(),
+        folder.resolve() / bundle.FILE_NAME,
+    )
+    writers = "fit|calibrate" if command == "calibrate" or is_own_source else "fit"
+    card = re.compile(rf"# .*`perfmodel ({writers})` wrote this folder\.", re.DOTALL)
+    claim_folder(folder, command, {bundle.FILE_NAME: bundle.OPENING, FILE_NAME: card})
+
+
+def write_bundle(fits: bundle.Bundle, card: str, out: Path) -> None:
+    with written_together():
+        write_text(out / FILE_NAME, card)
+        bundle.save_bundle(fits, out)
 
 
 def model_card(report: FitReport) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from perfmodel.sim.compiled import JIT_ENABLED
 from perfmodel.sim.loop import advance
 from perfmodel.sim.policies.base import PARTS, Policy, never
 from perfmodel.sim.records import Reference
-from perfmodel.sim.state import COMPLETED, Cluster, Estimators, Hidden
+from perfmodel.sim.state import COMPLETED, Cluster, Estimators, Hidden, Tuning
 from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
 
@@ -27,7 +27,9 @@ Floats = NDArray[np.float64]
 Counts = NDArray[np.int32]
 
 EVENTS_PER_CALL = 100_000
-"""The engine returns to Python this often, which lets a progress bar move and Ctrl-C act."""
+SECONDS_PER_CALL = 0.05
+"""The engine returns to Python after either, which lets a progress bar move and Ctrl-C act."""
+_FIRST_EVENTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,7 @@ def simulate(
         "reserved_tokens": policy.reserved_tokens(deployment, trace),
         "prefill_first": policy.batching.prefill_first,
     }
-    cluster = cluster._replace(tuning=policy.tuning, limits=cluster.limits._replace(**rules))
+    cluster = cluster._replace(tuning=_typed(policy.tuning), limits=cluster.limits._replace(**rules))
     hidden = layout.hidden_tables(cluster, trace, policy, exact, record_sightings)
     requests: Any = cluster.requests
     requests["value"] = values
@@ -102,7 +104,9 @@ def simulate(
     laid_out = time.perf_counter()
     run = _bind(cluster, hidden, policy)
     compiled = time.perf_counter()
-    while _blaming(policy, "", run, events_per_call):
+    for events in call_sizes(events_per_call):
+        if not _blaming(policy, "", run, events):
+            break
         if watch:
             watch(cluster)
     if cluster.clock.ended < len(trace):
@@ -110,6 +114,21 @@ def simulate(
     return _outcome(
         requests, hidden, deployment.block_size, time.perf_counter() - compiled + laid_out - started
     )
+
+
+def _typed(tuning: Tuning) -> Tuning:
+    """A 0 in place of 0.0 would compile the whole engine again."""
+    return Tuning._make(type(default)(value) for default, value in zip(Tuning(), tuning, strict=True))
+
+
+def call_sizes(most: int, clock: Callable[[], float] = time.perf_counter) -> Iterator[int]:
+    """The events for each call of the engine, from how long the last call took. No result depends on them."""
+    events, fewest = min(most, _FIRST_EVENTS), min(most, 16)
+    while True:
+        started_s = clock()
+        yield events
+        growth = SECONDS_PER_CALL / max(clock() - started_s, SECONDS_PER_CALL / 2)
+        events = max(fewest, min(most, int(events * growth)))
 
 
 def _blaming(policy: Policy, where: str, function: Callable[[Any], bool], argument: Any) -> bool:

@@ -1,100 +1,65 @@
-"""Compiled code is the source as it stands: each run here is a fresh process on a copy of the package."""
+"""Compiled code is the source as it stands. tests/durability checks its cache on a small function."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import pytest
+from numba.core import event
 
-import perfmodel
 from perfmodel.sim import POLICIES
+from perfmodel.sim.policies.base import PARTS
 from tests.sim.scenarios import rows, scenario, tiered
 
 SCRIPT = """
-import json, sys
+import json
 from numba.core import event
-from tests.sim.scenarios import rows, scenario, tiered
+from tests.sim.test_compiling import results
 
-policies, seeds = json.loads(sys.argv[1])
 with event.install_recorder("numba:compile") as compiles:
-    cases = [make(seed) for seed in seeds for make in (scenario, tiered)]
-    results = [rows(case.run(policy)).tobytes().hex() for policy in policies for case in cases]
-print(json.dumps([results, len(compiles.buffer)]))
+    found = results()
+print(json.dumps([found, len(compiles.buffer)]))
 """
 SEEDS = [0, 3, 4, 8]
 
 
-def results_here(policies):
+def results():
     cases = [make(seed) for seed in SEEDS for make in (scenario, tiered)]
-    return [rows(case.run(policy)).tobytes().hex() for policy in policies for case in cases]
+    return [rows(case.run(policy)).tobytes().hex() for policy in POLICIES for case in cases]
 
 
-def run_in(folder, policies, **environment):
-    """The results, and whether anything was compiled."""
+def in_a_new_process(**environment):
+    """The results, and how much was compiled."""
     done = subprocess.run(
-        [sys.executable, "-B", "-W", "error::RuntimeWarning", "-c", SCRIPT, json.dumps([policies, SEEDS])],
-        cwd=folder,
-        env=os.environ
-        | {"PERFMODEL_CACHE_DIR": str(folder / "cache"), "PYTHONPATH": str(folder)}
-        | environment,
+        [sys.executable, "-W", "error::RuntimeWarning", "-c", SCRIPT],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | environment,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    results, compiles = json.loads(done.stdout)
-    return results, compiles > 0
+    return json.loads(done.stdout)
 
 
-@pytest.fixture(scope="module")
-def copy(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("copy")
-    for source in (Path(perfmodel.__file__).parent, Path(__file__).parents[1]):
-        shutil.copytree(source, folder / source.name, ignore=shutil.ignore_patterns("__pycache__"))
-    return folder
+def test_plain_python_gives_the_compiled_result():
+    assert in_a_new_process(NUMBA_DISABLE_JIT="1") == [results(), 0]
 
 
-@pytest.fixture(scope="module")
-def first_run(copy):
-    return run_in(copy, ["sjf"])
+def test_a_second_process_compiles_nothing():
+    first = results()
+    assert in_a_new_process() == [first, 0]
 
 
-@contextmanager
-def edited(path, old, new):
-    source = path.read_text()
-    assert source.count(old) == 1
-    path.write_text(source.replace(old, new))
-    try:
-        yield
-    finally:
-        path.write_text(source)
+def test_every_part_lies_in_the_folder_whose_sources_key_the_cache():
+    parts = [getattr(policy, name) for policy in POLICIES.values() for name in PARTS]
+    assert all(part.__module__.startswith("perfmodel.sim.") for part in parts if part)
 
 
-def test_plain_python_gives_the_compiled_result(copy):
-    assert run_in(copy, list(POLICIES), NUMBA_DISABLE_JIT="1") == (results_here(POLICIES), False)
-
-
-def test_only_the_first_run_compiles(copy, first_run):
-    assert first_run == (results_here(["sjf"]), True)
-    assert run_in(copy, ["sjf"]) == (results_here(["sjf"]), False)
-
-
-def test_an_edited_policy_changes_the_next_run(copy, first_run):
-    key = "float(sim.requests[r].input_tokens)"
-    with edited(copy / "perfmodel/sim/policies/baselines.py", key, f"-{key}"):
-        assert run_in(copy, ["sjf"])[0] != first_run[0]
-
-
-def test_an_edited_callee_in_another_file_changes_the_next_run(copy, first_run):
-    comparison = "key_of(sim, r) < key_of(sim, other)"
-    with edited(copy / "perfmodel/sim/queues.py", comparison, comparison.replace("<", ">")):
-        assert run_in(copy, ["sjf"])[0] != first_run[0]
-
-
-def test_one_process_runs_settings_of_different_types():
-    whole, real = (replace(scenario(0), tier2_share=share).run("fcfs") for share in (0, 0.0))
+def test_settings_of_different_types_share_one_compiled_engine():
+    real = replace(scenario(0), tier2_share=0.0).run("fcfs")
+    with event.install_recorder("numba:compile") as compiles:
+        whole = replace(scenario(0), tier2_share=0).run("fcfs")
+    assert not compiles.buffer
     assert rows(whole).tobytes() == rows(real).tobytes()

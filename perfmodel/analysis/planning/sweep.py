@@ -6,9 +6,10 @@ answer. What it asks for thus never depends on the order in which workers finish
 
 import hashlib
 import json
+import signal
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -100,7 +101,9 @@ class Sweep:
         parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         jobs = [Job.of(key, point, bool(self.scheduler)) for key, point in points.items()]
         try:
-            yield from parallel(joblib.delayed(Job.run)(job) for job in jobs)
+            with nullcontext() if workers == 1 or self.scheduler else _deaf_children():
+                results = parallel(joblib.delayed(Job.run)(job) for job in jobs)
+            yield from results
         except _lost_workers(bool(self.scheduler)) as error:
             raise InputError(
                 f"The sweep lost its workers ({type(error).__name__}). They may be out of memory: try fewer "
@@ -122,6 +125,25 @@ class Sweep:
         for message in result["warnings"]:
             warn(message)
         self._known[key] = result["found"]
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Workers started here never hear Ctrl-C, at which each would print a traceback. joblib ends them."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as loky_tracker
+
+    for tracker in (resource_tracker, loky_tracker):
+        tracker.ensure_running()  # Starting one lifts the mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _checksum(key: str, text: str) -> str:

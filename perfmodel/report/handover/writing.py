@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfmodel.errors import InputError
-from perfmodel.files import write_text
+from perfmodel.files import write_text, written_together
 from perfmodel.report.folder import claim_folder
 from perfmodel.report.handover.blocks import Block, Bullets, Command, Page, Pictures, Table, printable
 from perfmodel.report.wording import markdown_text
@@ -53,8 +53,9 @@ def write_report(page: Page, answer: dict[str, Any], out: Path, command: str) ->
         MARKDOWN: mark + _markdown(page),
         HTML: f"<!DOCTYPE html>\n{mark}{_html(page)}",
     }
-    for name, text in texts.items():
-        write_text(out / name, text.encode(errors="backslashreplace").decode())
+    with written_together():
+        for name, text in texts.items():
+            write_text(out / name, text.encode(errors="backslashreplace").decode())
     for name in FIGURES - drawn.keys():
         (out / _figure_path(name)).unlink(missing_ok=True)
 
