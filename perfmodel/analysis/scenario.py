@@ -10,7 +10,15 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from perfmodel.errors import InputError
 from perfmodel.files import check_format_version, read_toml
-from perfmodel.limits import MAX_BLOCK_SIZE, MAX_CHUNK, MAX_KV_TOKENS, MAX_LENGTH, MAX_REPLICAS, MAX_TIERS
+from perfmodel.limits import (
+    MAX_BLOCK_SIZE,
+    MAX_CHUNK,
+    MAX_KV_TOKENS,
+    MAX_LAYERS_OR_HEADS,
+    MAX_LENGTH,
+    MAX_REPLICAS,
+    MAX_TIERS,
+)
 from perfmodel.spec import hardware_names, model_names
 from perfmodel.spec.base import KvDtype, Spec, Weights, flag_of, plain_key
 from perfmodel.spec.slo import parse_slo
@@ -59,6 +67,7 @@ Name = Annotated[
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
 Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
+Gpus = Annotated[int, Field(ge=1, le=MAX_LAYERS_OR_HEADS)]
 Chunk = Annotated[int, Field(ge=1, le=MAX_CHUNK)]
 
 
@@ -67,8 +76,8 @@ class Scenario(Spec):
 
     model: Name | None = None
     hardware: Name | None = None
-    tp: PositiveInt | None = None
-    ep: PositiveInt | None = None
+    tp: Gpus | None = None
+    ep: Gpus | None = None
     preset: Literal["paper", "vllm"] | None = None
     weights: Annotated[Weights | None, BeforeValidator(_precision)] = None
     kv_dtype: Annotated[KvDtype | None, BeforeValidator(_precision)] = None
@@ -124,7 +133,7 @@ class Scenario(Spec):
     price: Annotated[tuple[Quantity, ...], Several] = ()
     samples: int = Field(default=3, ge=0, le=100)
     other_hardware: tuple[Name, ...] = ()
-    other_tp: tuple[PositiveInt, ...] = ()
+    other_tp: tuple[Gpus, ...] = ()
     other_chunk: tuple[Chunk, ...] = ()
     other_dram: tuple[Quantity, ...] = ()
     other_nvme: tuple[Quantity, ...] = ()
@@ -151,6 +160,8 @@ def build_scenario(options: Mapping[str, Any], replays: bool = False, searches: 
     """
     given = _normalised({key: value for key, value in options.items() if value is not None}, "Options")
     path = given.pop("scenario", None)
+    if not isinstance(path, str | os.PathLike | None):
+        raise InputError(f"--scenario {path!r}: it should be the name of a TOML file.")
     stored = _read(Path(path)) if path is not None else {}
     # An option also displaces the file's other ways to say the same thing.
     if "trace" in given and any(key in stored for key in _LENGTHS):

@@ -1,6 +1,7 @@
 """A fitted bundle: one deployment's step-time model and estimators, in one versioned JSON file."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,8 +37,8 @@ def save_bundle(bundle: Bundle, folder: Path) -> None:
 
 
 def load_bundle(folder: Path) -> Bundle:
-    path = folder if folder.is_file() else folder / FILE_NAME
-    if not path.is_file():
+    path = folder if os.path.isfile(folder) else folder / FILE_NAME
+    if not os.path.isfile(path):
         raise InputError(f"{folder} holds no {FILE_NAME}. Make one with `perfmodel fit --out {folder}`.")
     stored = read_json_object(path)
     check_format_version(path, "bundle", stored.get("format_version"), FORMAT_VERSION)

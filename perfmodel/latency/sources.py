@@ -1,6 +1,7 @@
 """Which timing files a deployment's fit reads, and a hash of their contents."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def timing_files(paths: Sequence[str | Path]) -> list[Path]:
     """Each named file, and the tables at any depth under each named folder, once each."""
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
-        if not path.exists():
+        if not os.path.exists(path):
             raise InputError(f"{path} does not exist. Give --timings a timing table or a folder of them.")
         found = _tables_under(path) if path.is_dir() else [path]
         if not found:

@@ -1,5 +1,6 @@
 """Finds and reads `transfer` tables: `bytes` crossed `link` in `seconds`, for each of `gpus` GPUs at once."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -44,6 +45,8 @@ def read_transfers(paths: Sequence[str]) -> tuple[Rows | None, set[Path]]:
 
 def _refuse_raw_output(path: Path) -> None:
     """A folder with tables may well keep the output that they came from."""
+    if not os.path.exists(path):
+        return
     with suppress(InputError):
         if path.is_dir() and timing_files([path]):
             return

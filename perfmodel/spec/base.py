@@ -52,6 +52,8 @@ class Spec(BaseModel):
     def parse(cls, fields: Mapping[str, Any], source: object = "", as_flags: bool = False) -> Self:
         """Validate `fields`, or raise an `InputError` that names `source` and the first bad key, or flag."""
         where = f"{source}: " if source else ""
+        if not isinstance(fields, Mapping):
+            raise InputError(f"{where}{_SHORT.repr(fields)} stands where keys and their values belong.")
 
         def given(key: str, value: object) -> str:
             shown = _SHORT.repr(value)

@@ -45,7 +45,7 @@ def _spreadsheet_numbers(cells: pa.ChunkedArray, delimiter: str, whole: bool) ->
         readings = {mark: values for mark, values in readings.items() if _all_whole(values)} or readings
     if len(readings) == 1 or delimiter == ",":
         return next(iter(readings.values()))
-    differ = np.flatnonzero(np.abs(readings["."] - readings[","]) > 0)
+    differ = np.flatnonzero((readings["."] != readings[","]) & ~np.isnan(readings["."]))
     if not len(differ) or (delimiter == ";" and "," in cells[differ[0]].as_py()):
         return readings[","]
     if delimiter != ";" and not whole and "." in cells[differ[0]].as_py():

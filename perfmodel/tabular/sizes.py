@@ -26,7 +26,7 @@ def read_bounded(source: str, file: BinaryIO) -> bytes:
     while piece := file.read(_PIECE_BYTES):
         content.write(piece)
         check_bytes(source, content.tell())
-        if not piece.strip(b"\0"):
+        if piece.count(0) == _PIECE_BYTES:
             raise InputError(f"{source} gives only zeros. Give a file with a header and at least one row.")
     return content.getvalue()
 

@@ -10,11 +10,10 @@ import numpy as np
 
 from perfmodel.errors import InputError, unknown_name
 from perfmodel.files import read_toml
+from perfmodel.limits import MAX_POISSON_REQUESTS
 from perfmodel.workload.conversations import SHARING_TOKENS, ClassProfile, ClassRequests, generate_class
 from perfmodel.workload.prefixes import compact_prefixes
 from perfmodel.workload.trace import DEFAULT_CLASS, MAX_TOKENS, PrefixTree, Trace
-
-MAX_POISSON_REQUESTS = 50_000_000
 
 
 @cache

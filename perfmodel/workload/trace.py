@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from perfmodel import limits
 from perfmodel.errors import InputError
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 DEFAULT_CLASS = "default"
-MAX_TOKENS = 2**31 - 1
+MAX_TOKENS = limits.MAX_TOKENS
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from perfmodel_profiling.endpoint.events import read_reply
 from perfmodel_profiling.transfer.fio_output import read_fio
 from perfmodel_profiling.transfer.nvbandwidth_output import read_nvbandwidth
 
+import perfmodel
 from perfmodel.analysis.scenario import Scenario, build_scenario
 from perfmodel.budget.bundle import Bundle, load_bundle, save_bundle
 from perfmodel.errors import InputError
@@ -186,6 +187,32 @@ def stored_bundle(default_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bundle")
     save_bundle(Bundle(default_server.deployment, default_server.step_model, None), folder)
     return json.loads((folder / "bundle.json").read_text())
+
+
+@pytest.mark.parametrize("part", ["deployment", "step_model"])
+def test_a_bundle_with_null_for_a_part(stored_bundle, part):
+    Path("bundle.json").write_text(json.dumps(stored_bundle | {part: None}))
+    with pytest.raises(InputError, match=r"bundle\.json"):
+        load_bundle(Path())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tp": 10**400},
+        {"scenario": 3},
+        *({key: "a" * 5000} for key in ("fitted", "timings", "model", "hardware")),
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_an_option_that_is_no_number_or_path_to_the_system(options):
+    with pytest.raises(InputError):
+        perfmodel.fit(**options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinite_cell_gives_no_warning_of_numpys():
+    assert parse_table("t", b"a;b\ninf;1", ["a", "b"]).numbers("a").tolist() == [math.inf]
 
 
 @fuzz
