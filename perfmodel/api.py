@@ -173,7 +173,12 @@ def export_trace(out: str | Path, **options: Any) -> dict[str, Any]:
     warn_unused_by_trace(options, scenario, "export")
     trace = paced_trace(scenario)
     workload.export_trace(trace, Path(out))
-    return {"out": str(out), "requests": len(trace), "synthetic": trace.synthetic}
+    return {
+        "out": str(out),
+        "requests": len(trace),
+        "synthetic": trace.synthetic,
+        "assumptions": list(trace.notes),
+    }
 
 
 def reproduce(paper: str, *, quick: bool = False, out: str | Path | None = None) -> Reproduction:

@@ -125,10 +125,16 @@ def recorded_trace(scenario: Scenario) -> Trace:
 def _requests(scenario: Scenario) -> Trace:
     duration_s = parse_seconds(scenario.duration, "--duration") if scenario.duration else None
     if scenario.input_len is None and scenario.output_len is None:
-        name = DEFAULT_TRACE if scenario.trace is None else scenario.trace
-        trace = load_trace(name, seed=scenario.seed, hash_block=scenario.hash_block)
+        trace = load_trace(
+            scenario.trace or DEFAULT_TRACE,
+            columns=scenario.column,
+            closed_loop=bool(scenario.clients),
+            **scenario.model_dump(include={"seed", "hash_block", "time_unit", "date_order", "request_rate"}),
+        )
+        if duration_s and scenario.clients and not trace.timed:
+            raise InputError(f"{trace.name} has no arrival times for --duration to cut. Use --requests.")
         return trace.first(duration_s) if duration_s else trace
-    if scenario.trace is not None:
+    if scenario.trace:
         raise InputError(
             "--input-len and --output-len make traffic in place of --trace. Give one or the other."
         )
@@ -143,7 +149,7 @@ def _requests(scenario: Scenario) -> Trace:
 
 
 def _stated_speed(scenario: Scenario, trace: Trace) -> float:
-    if scenario.request_rate is None or scenario.input_len is not None:
+    if scenario.request_rate is None or scenario.input_len is not None or not trace.timed:
         return scenario.load or 1.0
     if not trace.duration_s:
         raise InputError(f"{trace.name} cannot be scaled to a request rate: all its requests arrive at once.")
@@ -224,7 +230,7 @@ def assumptions(case: Case) -> list[str]:
 
 
 def workload_assumptions(case: Case) -> list[str]:
-    scenario, found = case.server.scenario, []
+    scenario, found = case.server.scenario, list(case.trace.notes)
     if case.trace.synthetic:
         found.append(f"The trace is synthetic, with seed {scenario.seed}.")
     if (scenario.tiers or 1) > 1:

@@ -24,6 +24,7 @@ from perfmodel.spec.base import KvDtype, Spec, Weights, flag_of, plain_key
 from perfmodel.spec.slo import parse_slo
 from perfmodel.spec.units import parse_bytes, parse_seconds
 from perfmodel.workload import TierMix, trace_names
+from perfmodel.workload.storage import split_label
 
 FORMAT_VERSION = 1
 
@@ -34,6 +35,8 @@ _SPELLINGS = {
     "kv_cache_dtype": "kv_dtype",
     "quantization": "weights",
     "policies": "policy",
+    "traces": "trace",
+    "columns": "column",
     "concurrency": "clients",
     "max_concurrency": "clients",
     "num_prompts": "requests",
@@ -65,6 +68,9 @@ Name = Annotated[
     BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value),
 ]
 Several = BeforeValidator(lambda value: [value] if isinstance(value, str | Path | int | float) else value)
+Pairs = BeforeValidator(
+    lambda value: [f"{key}={item}" for key, item in value.items()] if isinstance(value, Mapping) else value
+)
 Quantity = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
 Length = Annotated[int, Field(ge=1, le=MAX_LENGTH)]
 Gpus = Annotated[int, Field(ge=1, le=MAX_LAYERS_OR_HEADS)]
@@ -95,7 +101,10 @@ class Scenario(Spec):
     fitted: Name | None = None
     coverage: float | None = Field(default=None, ge=0.5, lt=1)
 
-    trace: Name | None = None
+    trace: Annotated[tuple[Name, ...], Several] = ()
+    column: Annotated[tuple[str, ...], Several, Pairs] = ()
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
     hash_block: PositiveInt | None = None
     input_len: Length | None = None
     output_len: Length | None = None
@@ -240,7 +249,7 @@ def _read(path: Path) -> dict[str, Any]:
     check_format_version(path, "scenario", document.pop("format_version", 1), FORMAT_VERSION)
     stored = Scenario.parse(_normalised(document, path), path).model_dump(exclude_unset=True)
     _check_quantities(stored, path)
-    catalogs = {"model": model_names(), "hardware": hardware_names(), "trace": trace_names(), "fitted": []}
+    catalogs = {"model": model_names(), "hardware": hardware_names(), "fitted": []}
 
     def located(name: str) -> str:
         """A relative path counts from the scenario file, where something is there."""
@@ -249,9 +258,16 @@ def _read(path: Path) -> dict[str, Any]:
         beside = path.parent / os.path.expanduser(name)
         return str(beside) if os.path.exists(beside) else name
 
+    def located_trace(text: str) -> str:
+        label, name = split_label(text) if located(text) == text else ("", text)
+        place = str(name) if name in trace_names() else located(str(name))
+        return f"{label}={place}" if label else place
+
     for key, names in catalogs.items():
         if stored.get(key) and stored[key].lower() not in names:
             stored[key] = located(stored[key])
+    if "trace" in stored:
+        stored["trace"] = [located_trace(text) for text in stored["trace"]]
     if "other_hardware" in stored:
         names = catalogs["hardware"]
         stored["other_hardware"] = [

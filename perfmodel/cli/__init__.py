@@ -54,7 +54,9 @@ def _answer(function: Callable[..., Any], view: Callable[[Any], None], options: 
         terminal.print_json(result if isinstance(result, dict) else result.to_dict())
     else:
         view(result)
-    terminal.state_assumptions(getattr(result, "assumptions", ()))
+    terminal.state_assumptions(
+        result.get("assumptions", ()) if isinstance(result, dict) else getattr(result, "assumptions", ())
+    )
 
 
 def _answer_and_report(

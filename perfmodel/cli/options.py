@@ -53,7 +53,12 @@ DEPLOYMENT: Flags = {
 }
 
 WORKLOAD: Flags = {
-    "trace": _load(str, "--trace", "NAME", "A synthetic trace's name, or a file.", "mixed"),
+    "trace": _load(
+        list[str], "--trace", "NAME", "A synthetic trace, a file, or CLASS=FILE. Repeat to merge.", "mixed"
+    ),
+    "column": _load(list[str], "--column", "NAME=THEIRS", "As in input=prompt_tokens. Repeatable."),
+    "time_unit": _load(str, "--time-unit", "UNIT", "Of a file's arrivals: s, ms, us or ns.", "the format's"),
+    "date_order": _load(str, "--date-order", "ORDER", "dmy or mdy, for a date like 01/02/2026.", "inferred"),
     "hash_block": _load(int, "--hash-block", "N", "Tokens for each of a file's hash_ids.", "inferred"),
     "request_rate": _load(
         float, "--request-rate", "R", "Requests a second, of the trace or of Poisson traffic."

@@ -10,7 +10,8 @@ from perfmodel.measurements.latencies import plausible, time_per_output_token_s
 from perfmodel.measurements.records import MeasuredRun, Requests
 from perfmodel.tabular import Table
 from perfmodel.workload import formats
-from perfmodel.workload.reader import trace_from_table
+from perfmodel.workload.options import ReadOptions
+from perfmodel.workload.reader import read_log_table
 
 KNOWN_COLUMNS = (*formats.KNOWN_COLUMNS, *time_columns("ttft", "e2e", "tpot"))
 TEXT_COLUMNS = formats.TEXT_COLUMNS
@@ -27,7 +28,9 @@ def read_run(table: Table, hash_block: int | None) -> MeasuredRun:
     source, all_ttft_s = table.source, seconds(table, "ttft")
     if not find_column(table, time_columns("ttft")):
         raise InputError(f"{source} is a trace without measurements. Add the columns ttft_s and e2e_s.")
-    trace = trace_from_table(table, Path(source).name, hash_block)
+    trace = read_log_table(table, Path(source).name, ReadOptions(hash_block)).trace
+    if not trace.timed:
+        raise InputError(f"{source} has no arrival times. Add the column arrival_s.")
     rows = trace.rows
     ttft_s = plausible(all_ttft_s[rows], source, "TTFT", rows)
     if e2e_column := find_column(table, time_columns("e2e")):

@@ -1,23 +1,11 @@
 """How a benchmark paced its requests."""
 
-import math
-
 import numpy as np
 
 from perfmodel.measurements.records import Floats
 
-# Gamma gaps of this shape vary by 0.1%. It stands for an infinite one, which no sampler takes.
-_EVEN_BURSTINESS = 1e6
 # Assumed: the longest that a closed-loop client takes to send its next request.
 _TURNAROUND_S = 0.025
-
-
-def finite_rate(request_rate: float | None) -> float | None:
-    return None if request_rate == math.inf else request_rate
-
-
-def finite_burstiness(burstiness: float | None) -> float:
-    return 1.0 if burstiness is None else min(burstiness, _EVEN_BURSTINESS)
 
 
 def closed_loop_clients(start_s: Floats, end_s: Floats) -> int | None:

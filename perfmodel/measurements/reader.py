@@ -1,14 +1,12 @@
 """Tells a file of measurements by its content, and hands it to the reader of its format."""
 
 import os
-import re
 from pathlib import Path
 
 from perfmodel.errors import InputError, warn
 from perfmodel.measurements.records import Measurements
+from perfmodel.workload.documents import benchmark_of
 from perfmodel.workload.trace import MAX_TOKENS
-
-_JSON = re.compile(rb"\s*(\{|\[\s*\{)")
 
 
 def read_measurements(path: str | Path, hash_block: int | None = None) -> Measurements:
@@ -20,15 +18,11 @@ def read_measurements(path: str | Path, hash_block: int | None = None) -> Measur
     if hash_block is not None and not 1 <= hash_block <= MAX_TOKENS:
         raise InputError(f"--hash-block must be from 1 to {MAX_TOKENS:,} tokens, not {hash_block}.")
     source, data = str(path), read_content(os.path.expanduser(path))
-    if _has_key(data, "request_start_ns"):
+    benchmark = benchmark_of(source, data)
+    if benchmark == "AIPerf":
         found = Measurements(source, "AIPerf", (aiperf.read_run(source, data),))
-    elif _has_key(data, "total_input_tokens|input_lens|tokenizer_id") and not _has_key(data, "input_tokens"):
+    elif benchmark:
         found = Measurements(source, "vllm bench serve", vllm_bench.read_runs(source, data))
-    elif _has_key(data, "request_latency") and _has_key(data, "unit"):
-        raise InputError(
-            f"{source} looks like an AIPerf summary, as it has no request_start_ns. "
-            "Give the per-request export, profile_export.jsonl."
-        )
     else:
         known = {*summary.KNOWN_COLUMNS, *measured_trace.KNOWN_COLUMNS}
         table = parse_table(source, data, known, (*summary.TEXT_COLUMNS, *measured_trace.TEXT_COLUMNS))
@@ -38,8 +32,3 @@ def read_measurements(path: str | Path, hash_block: int | None = None) -> Measur
     if hash_block is not None:
         warn(f"--hash-block has no effect: {source} has no hash_ids column.")
     return found
-
-
-def _has_key(data: bytes, keys: str) -> bool:
-    """Searches the text, so that a damaged file still reaches the reader that can say what is wrong."""
-    return bool(_JSON.match(data) and re.search(rf'"({keys})"\s*:'.encode(), data))

@@ -9,10 +9,10 @@ import numpy as np
 from perfmodel.errors import InputError, warn
 from perfmodel.measurements import columns, options
 from perfmodel.measurements.latencies import plausible
-from perfmodel.measurements.pacing import finite_burstiness, finite_rate
 from perfmodel.measurements.records import Floats, Load, MeasuredRun
 from perfmodel.tabular import Table
 from perfmodel.tabular.table import column_key
+from perfmodel.workload.arrivals import finite_burstiness, finite_rate
 from perfmodel.workload.trace import MAX_TOKENS
 
 _LENGTHS = ("input_tokens", "output_tokens")

@@ -1,4 +1,4 @@
-"""Turns columns, of whatever type a file gave them, into numbers, instants, text and lists."""
+"""Turns columns, of whatever type a file gave them, into numbers, text and lists."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 _SPACES = "[ \u00a0\u202f\u2009'\u2019]"
 _ID_LIST = "a list of 64-bit integers, such as [7, 8, 9]"
-_STAMP = "a date and time with the year first, such as 2024-05-12 09:30:00.125"
 
 
 class BadCell(Exception):
@@ -17,7 +16,7 @@ class BadCell(Exception):
 
 def text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells without their padding; null where nothing is left."""
-    trimmed = pc.utf8_trim_whitespace(_cast(column, pa.string(), "a single value"))
+    trimmed = pc.utf8_trim_whitespace(cast(column, pa.string(), "a single value"))
     return pc.if_else(pc.equal(trimmed, ""), None, trimmed)
 
 
@@ -26,7 +25,7 @@ def numbers(column: pa.ChunkedArray, delimiter: str | None, whole: bool) -> NDAr
         return column.cast(pa.float64(), safe=False).to_numpy()
     cells = text(column)
     if delimiter is None:
-        return _cast(cells, pa.float64(), "a number").to_numpy()
+        return cast(cells, pa.float64(), "a number").to_numpy()
     return _spreadsheet_numbers(cells, delimiter, whole)
 
 
@@ -65,46 +64,7 @@ def _read_numbers(cells: pa.ChunkedArray, decimal: str, grouping: str) -> NDArra
     if decimal == ",":
         # A point that is left marks no thousands, so it must not pass for a decimal point.
         cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    return _cast(cells, pa.float64(), "a number").to_numpy()
-
-
-def instants_ns(column: pa.ChunkedArray) -> NDArray[np.int64]:
-    if pa.types.is_timestamp(column.type):
-        stamps = _cast(column, pa.timestamp("ns", column.type.tz), _STAMP)
-    else:
-        stamps = _parse_stamps(text(column))
-    if stamps.null_count:
-        raise BadCell(pc.index(stamps.is_null(), True).as_py(), _STAMP)
-    return stamps.cast(pa.int64()).to_numpy()
-
-
-def _parse_stamps(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = _year_first(cells)
-    for pattern, replacement in (
-        (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
-        (r"^(\d{4})-(\d)-", r"\1-0\2-"),
-        (r"^(\d{4}-\d\d)-(\d)\b", r"\1-0\2"),
-        (r"\s+(\d):", r" 0\1:"),
-        (r"(:\d\d),(\d)", r"\1.\2"),
-        (r"\s*(UTC|GMT|z)$", "Z"),
-        (r"\s+([+-]\d\d(:?\d\d)?)$", r"\1"),
-    ):
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
-    if pc.match_substring_regex(cells[:1], r":\d\d(\.\d*)?(Z|[+-][\d:]+)$")[0].as_py():
-        return _cast(cells, pa.timestamp("ns", "UTC"), f"{_STAMP}+00:00, with a zone as the first row has")
-    return _cast(cells, pa.timestamp("ns"), f"{_STAMP}, and have a zone only if the first row has")
-
-
-def _year_first(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Turn dates that end in the year around, if a number above 12 tells the day from the month."""
-    above_12 = r"(1[3-9]|[23]\d)"
-    for evidence, replacement in (
-        (rf"^{above_12}[/.-]", r"\3-\2-\1"),
-        (rf"^\d\d?[/.-]{above_12}[/.-]", r"\3-\1-\2"),
-    ):
-        if pc.any(pc.match_substring_regex(cells, evidence)).as_py():
-            return pc.replace_substring_regex(cells, r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})", replacement)
-    return cells
+    return cast(cells, pa.float64(), "a number").to_numpy()
 
 
 def id_lists(column: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
@@ -125,7 +85,7 @@ def id_lists(column: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.uin
 
 
 def _split_lists(chunk: pa.Array) -> pa.Array:
-    cells = _cast(chunk, pa.string(), _ID_LIST)
+    cells = cast(chunk, pa.string(), _ID_LIST)
     for separator in ',;"':
         cells = pc.replace_substring(cells, separator, " ")
     if pc.any(pc.match_substring(cells, ".")).as_py():
@@ -145,20 +105,20 @@ def _ids(lists: pa.Array) -> NDArray[np.uint64]:
             return items.to_numpy().astype(np.uint64, copy=False)
         if not pa.types.is_string(items.type):
             # Floats are exact only up to 2^53, and this cast refuses any beyond.
-            whole = _cast(items, pa.int64(), _ID_LIST)
-            _cast(whole, pa.float64(), _ID_LIST)
+            whole = cast(items, pa.int64(), _ID_LIST)
+            cast(whole, pa.float64(), _ID_LIST)
             return whole.to_numpy().astype(np.uint64)
         negative = pc.starts_with(items, "-")
         if not pc.any(negative).as_py():
-            return _cast(items, pa.uint64(), _ID_LIST).to_numpy()
-        below = _cast(pc.if_else(negative, items, "0"), pa.int64(), _ID_LIST).to_numpy()
-        above = _cast(pc.if_else(negative, "0", items), pa.uint64(), _ID_LIST).to_numpy()
+            return cast(items, pa.uint64(), _ID_LIST).to_numpy()
+        below = cast(pc.if_else(negative, items, "0"), pa.int64(), _ID_LIST).to_numpy()
+        above = cast(pc.if_else(negative, "0", items), pa.uint64(), _ID_LIST).to_numpy()
         return below.astype(np.uint64) | above
     except BadCell as bad:
         raise BadCell(pc.list_parent_indices(lists)[bad.row].as_py(), _ID_LIST) from None
 
 
-def _cast(column: pa.Array | pa.ChunkedArray, to: pa.DataType, expected: str) -> pa.Array | pa.ChunkedArray:
+def cast(column: pa.Array | pa.ChunkedArray, to: pa.DataType, expected: str) -> pa.Array | pa.ChunkedArray:
     """Cast, or find by bisection the first cell that will not."""
     try:
         return column.cast(to)

@@ -10,8 +10,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from perfmodel.errors import InputError, warn
-from perfmodel.tabular import cells
+from perfmodel.tabular import cells, dates
 from perfmodel.tabular.csv_text import unguard_csv_text
+
+
+class DoubtfulDates(InputError):
+    """Dates that read two ways."""
 
 
 def column_key(name: str) -> str:
@@ -76,10 +80,19 @@ class Table:
         self.require(name, valid, f"a whole number from 0 to {most:,}")
         return values.astype(np.int64, copy=False)
 
-    def instants_ns(self, name: str) -> NDArray[np.int64]:
-        """A column of date stamps, as nanoseconds since 1970."""
+    def holds_dates(self, name: str) -> bool:
+        return dates.holds_dates(self._column(name))
+
+    def instants_ns(self, name: str, order: str | None = None) -> NDArray[np.int64]:
+        """A column of date stamps, as nanoseconds since 1970. `order` is dmy or mdy."""
         with self._cells(name) as column:
-            return cells.instants_ns(column)
+            try:
+                return dates.instants_ns(column, order)
+            except dates.DoubtfulOrder as doubt:
+                raise DoubtfulDates(
+                    f"{self.source}, {self.place(doubt.row)}: {name} is {str(column[doubt.row])!r:.60}, and no "
+                    "date tells whether the day or the month comes first. Give --date-order dmy or mdy."
+                ) from None
 
     def labels(self, name: str, blank: str = "") -> tuple[NDArray[np.int64], tuple[str, ...]]:
         """A column of text, as indices into its sorted distinct values. Empty cells are `blank`."""

@@ -39,4 +39,4 @@ def describe_trace(trace: Trace, block_size: int = 16) -> dict[str, Any]:
     classes = {trace.class_names[index]: statistics(rows) for index, rows in enumerate(members) if len(rows)}
     tiers = {str(tier): statistics(np.flatnonzero(trace.tier == tier)) for tier in np.unique(trace.tier)}
     whole = {"name": trace.name, "synthetic": trace.synthetic, **statistics(slice(None))}
-    return whole | {"classes": classes, "tiers": tiers}
+    return whole | {"classes": classes, "tiers": tiers, "assumptions": list(trace.notes)}

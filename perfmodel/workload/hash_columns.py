@@ -11,11 +11,11 @@ from perfmodel.workload.trace import MAX_TOKENS, Ints, PrefixTree
 
 def read_prefixes(table: Table, form: TraceFormat, input_tokens: Ints, hash_block: int | None) -> PrefixTree:
     """The prefix tree of the table's rows, in the file's order."""
-    if "hash_ids" not in table:
+    if form.hash_ids not in table:
         if hash_block is not None:
             warn(f"--hash-block has no effect: {table.source} has no hash_ids column.")
         return PrefixTree.empty(len(table))
-    id_counts, ids = table.id_lists("hash_ids")
+    id_counts, ids = table.id_lists(form.hash_ids)
     if not input_tokens.all():
         # A failed request may have ids but no length. It is left out later.
         ids, id_counts = ids[np.repeat(input_tokens > 0, id_counts)], np.where(input_tokens > 0, id_counts, 0)

@@ -50,6 +50,10 @@ class Trace:
     synthetic: bool = False
     source_row: Ints | None = None
     """Per request, its data row in the file, from 0. None where that is simply 0, 1, 2, ..."""
+    timed: bool = True
+    """False where no file recorded arrival times, so that they are drawn."""
+    notes: tuple[str, ...] = ()
+    """What reading it assumed."""
 
     def __len__(self) -> int:
         return len(self.arrival_s)

@@ -88,6 +88,6 @@ def test_options_displace_a_files_other_way_to_say_the_same(tmp_path):
     trace = write_trace(tmp_path, (0, 1, 1))
     scenario = build_scenario({"scenario": path, "offered_load": 1.1})
     assert (scenario.load, scenario.offered_load, scenario.max_batch) == (None, 1.1, 64)
-    assert scenario.trace == str(trace)
+    assert scenario.trace == (str(trace),)
     with pytest.raises(perfmodel.InputError, match="each set the pace"):
         build_scenario({"load": 2, "offered_load": 1})

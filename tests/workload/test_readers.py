@@ -30,7 +30,7 @@ def azure(time_s, inputs, outputs, ending="0"):
 
 
 def mooncake(time_s, inputs, outputs, **more):
-    return {"timestamp": time_s * 1000, "input_length": inputs, "output_length": outputs, **more}
+    return {"timestamp": time_s * 1000, "input_length": inputs, "output_length": outputs, "hash_ids": [], **more}
 
 
 def bailian(time_s, inputs, outputs, **more):

@@ -15,6 +15,7 @@ from perfmodel.budget.latency_model import LatencyModel
 from perfmodel.sim.estimate import FEATURES, REGIMES
 from perfmodel.sim.state import Forest
 from perfmodel.workload import Trace, trace_names
+from perfmodel.workload.storage import split_label
 
 _RUN, _REACH = 16, 256
 """Gaps are drawn in runs of this many, each from within this many requests of where it goes."""
@@ -25,7 +26,7 @@ class Uncertainty:
     """Replica counts. None where no count would do."""
 
     traffic_method: str
-    """`seeds` for generated traffic, `resampled` for a file."""
+    """`seeds` for generated traffic or drawn arrivals, `resampled` for a file."""
     traffic_replicas: list[int | None]
     model_factors: tuple[float, float] | None
     """The 90% interval of real over predicted step times. None where no such interval was measured."""
@@ -33,9 +34,9 @@ class Uncertainty:
 
 
 def _has_seeds(case: Case) -> bool:
-    """A synthetic trace that was exported to a file has none."""
-    name = case.server.scenario.trace
-    return name is None or name.lower() in trace_names()
+    """A synthetic trace that was exported to a file has none. A log whose arrivals are drawn has."""
+    sources = (split_label(text)[1] for text in case.server.scenario.trace)
+    return not case.trace.timed or all(source in trace_names() for source in sources)
 
 
 def other_traffic(case: Case) -> list[Trace]:

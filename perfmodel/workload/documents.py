@@ -11,6 +11,27 @@ from perfmodel.errors import InputError
 from perfmodel.workload.trace import MAX_TOKENS
 
 _SPACE = re.compile(r"\s*")
+_JSON = re.compile(rb"\s*(\{|\[\s*\{)")
+_SEARCHED_BYTES = 2**22
+
+
+def benchmark_of(source: str, data: bytes) -> str | None:
+    """The benchmark that wrote the file, if one did."""
+    if has_key(data, "request_start_ns"):
+        return "AIPerf"
+    if has_key(data, "total_input_tokens|input_lens|tokenizer_id") and not has_key(data, "input_tokens"):
+        return "vllm bench serve"
+    if has_key(data, "request_latency") and has_key(data, "unit"):
+        raise InputError(
+            f"{source} looks like an AIPerf summary, as it has no request_start_ns. "
+            "Give the per-request export, profile_export.jsonl."
+        )
+    return None
+
+
+def has_key(data: bytes, keys: str) -> bool:
+    """Searches the text, so that a damaged file still reaches the reader that can say what is wrong."""
+    return bool(_JSON.match(data) and re.search(rf'"({keys})"\s*:'.encode(), data[:_SEARCHED_BYTES]))
 
 
 def json_objects(source: str, data: bytes) -> Iterator[dict[str, Any]]:

@@ -1,0 +1,47 @@
+"""What a reader finds in a file, before any arrivals are drawn."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from perfmodel.errors import warn
+from perfmodel.workload.trace import DEFAULT_CLASS, Floats, Ints, PrefixTree, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    trace: Trace
+    """Unless it is `timed`, its arrivals are all 0, in the file's order."""
+    request_rate: float | None = None
+    """Requests a second, where the file records that in place of arrival times."""
+    burstiness: float = 1.0
+    hint: str = ""
+    """What else to say if it needs a rate and has none."""
+    columns: tuple[tuple[str, str], ...] = ()
+    """The pairs of --column that it used."""
+
+
+def warn_left_out(place: str, which: NDArray[np.bool_], why: str, item: str = "row") -> None:
+    if which.any():
+        warn(
+            f"{place}: left out {which.sum():,} of {len(which):,} requests {why}. "
+            f"The first is {item} {which.argmax() + 1}."
+        )
+
+
+def trace_of(source: str, rows: Ints, start_s: Floats, input_tokens: Ints, output_tokens: Ints) -> Trace:
+    """The requests at `rows` of the file, in order of their starts. The columns hold those rows alone."""
+    order = np.argsort(start_s, kind="stable")
+    return Trace(
+        name=Path(source).name,
+        arrival_s=(start_s[order] - start_s.min()).round(6),
+        input_tokens=input_tokens[order],
+        output_tokens=output_tokens[order],
+        class_index=np.zeros(len(rows), np.int64),
+        class_names=(DEFAULT_CLASS,),
+        tier=np.zeros(len(rows), np.int64),
+        prefixes=PrefixTree.empty(len(rows)),
+        source_row=rows[order],
+    )
