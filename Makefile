@@ -21,6 +21,7 @@ bench: .venv/run .venv/peer/installed
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/features.py
 	$(BIN)/python benchmarks/interrupts.py
+	$(BIN)/python benchmarks/loading.py
 
 # The measured runs that the shipped overheads and error bars come from.
 MEASURED ?= ../shared/data/closed_loop.csv

@@ -55,11 +55,17 @@ class Case:
 
     @cached_property
     def request_values(self) -> NDArray[np.float64]:
-        return request_values(self.values, self.trace)
+        # A broadcast takes no memory, which counts on a trace of millions.
+        return (
+            request_values(self.values, self.trace) if self.values else np.broadcast_to(1.0, len(self.trace))
+        )
 
     def _limits_s(self, side: str) -> NDArray[np.float64]:
         trace = self.trace
-        limits_s = np.array([getattr(self.slos[name], side) for name in trace.class_names])[trace.class_index]
+        by_class_s = np.array([getattr(self.slos[name], side) for name in trace.class_names])
+        if len(by_class_s) == 1 and not self.tier_slos:
+            return np.broadcast_to(by_class_s, len(trace))
+        limits_s = by_class_s[trace.class_index]
         for tier, slo in self.tier_slos.items():
             limits_s[trace.tier == tier] = getattr(slo, side)
         return limits_s

@@ -17,6 +17,9 @@ CAUSES = ("", "head-of-line", "restore", "preemption", "compound", "tpot", "infe
 DOMINANT_SHARE = 2 / 3
 """A late first token has one cause if that delay is this share of all three. Otherwise it is compound."""
 
+_BATCH = 250_000
+"""Working out a miss takes some 200 bytes, so a long run's are taken this many at a time."""
+
 
 def miss_causes(
     case: Case, deployment: Deployment, outcome: Outcome, met_ttft: Flags, met_slo: Flags
@@ -26,9 +29,22 @@ def miss_causes(
     missed = np.flatnonzero(outcome.completed & ~met_slo)
     if not len(missed):
         return causes
+    ideal = ideal_hit_tokens(case.trace, deployment.block_size) * deployment.prefix_caching
+    for part in np.array_split(missed, -(-len(missed) // _BATCH)):
+        causes[part] = _causes_of(part, case, deployment, outcome, ideal[part], met_ttft[part])
+    return causes
+
+
+def _causes_of(
+    missed: NDArray[np.intp],
+    case: Case,
+    deployment: Deployment,
+    outcome: Outcome,
+    ideal: NDArray[np.int64],
+    met_ttft: Flags,
+) -> NDArray[np.int64]:
     table, trace = case.server.step_model.table, case.trace
     inputs, outputs = trace.input_tokens[missed], trace.output_tokens[missed]
-    ideal = ideal_hit_tokens(trace, deployment.block_size)[missed] * deployment.prefix_caching
     hits = outcome.hit_tokens[missed].astype(np.int64)
     best_s = isolated_ttft_s(table, deployment.chunk, inputs, np.maximum(ideal, hits))
     too_slow = (outputs > 1) & (isolated_tpot_s(table, inputs, outputs) > case.tpot_limit_s[missed])
@@ -41,9 +57,8 @@ def miss_causes(
     behind_s = outcome.ttft_s[missed] - restore_s - lost_s - alone_s
     delays_s = np.maximum([behind_s, restore_s + alone_s - best_s, lost_s], 0.0)
     is_single = delays_s.max(axis=0) >= DOMINANT_SHARE * delays_s.sum(axis=0)
-    causes[missed] = np.select(
-        [infeasible, met_ttft[missed], is_single],
+    return np.select(
+        [infeasible, met_ttft, is_single],
         [CAUSES.index("infeasible"), CAUSES.index("tpot"), 1 + delays_s.argmax(axis=0)],
         CAUSES.index("compound"),
     )
-    return causes

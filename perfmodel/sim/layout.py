@@ -1,5 +1,7 @@
 """Lays a trace and a deployment out as the engine's tables."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -101,11 +103,28 @@ def idle_cluster(
     )
 
 
+def opening_fields(trace: Trace, table: StepTable, terms: dict[str, Any], rows: slice) -> dict[str, Any]:
+    """What these requests' records hold when they arrive. `terms` has their limits and values."""
+    inputs = np.minimum(trace.input_tokens[rows], MOST_TOKENS)
+    fields = {name: np.broadcast_to(values, len(trace))[rows] for name, values in terms.items()}
+    delay_s = table.delay_s(trace.input_tokens[rows])
+    return fields | {
+        "arrival_s": trace.arrival_s[rows],
+        "delay_s": delay_s,
+        "ttft_limit_s": fields["ttft_limit_s"] - delay_s,
+        "input_tokens": inputs,
+        "target": inputs,
+        "class_index": trace.class_index[rows],
+        "length_bin": np.searchsorted(LENGTH_EDGES, inputs, side="right"),
+        "tier": trace.tier[rows],
+        "replica": NONE,
+    }
+
+
 def with_requests(
     cluster: Cluster,
     trace: Trace,
-    ttft_limit_s: NDArray[np.float64],
-    tpot_limit_s: NDArray[np.float64],
+    requests: Any,
     migrates: bool = False,
 ) -> Cluster:
     count, size = len(trace), cluster.limits.block_size
@@ -115,20 +134,6 @@ def with_requests(
     end = np.append(tree.end // size, 0)
     start = end[np.concatenate([tree.parent, tree.leaf])]
     blocks = np.concatenate([end[:-1] - end[tree.parent], np.full(count, MOST_TOKENS)])
-    inputs = np.minimum(trace.input_tokens, MOST_TOKENS)
-    requests = new_table(
-        Request,
-        count,
-        arrival_s=trace.arrival_s,
-        ttft_limit_s=ttft_limit_s,
-        tpot_limit_s=tpot_limit_s,
-        input_tokens=inputs,
-        target=inputs,
-        class_index=trace.class_index,
-        length_bin=np.searchsorted(LENGTH_EDGES, inputs, side="right"),
-        tier=trace.tier,
-        replica=NONE,
-    )
     # On each replica that it visits, a request makes at most one copy of each node on its path, and its own.
     copies = (len(paths) + count) * (min(len(cluster.replicas), MOST_MOVES + 1) if migrates else 1)
     tier_count = int(trace.tier.max()) + 1
@@ -148,6 +153,8 @@ def with_requests(
 
 def _paths(tree: PrefixTree) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     """Every request's nodes, root first, end to end in one array; and where each request's begin."""
+    if not len(tree.end):
+        return np.zeros(len(tree.leaf) + 1, np.int64), np.zeros(0, np.int32)
     depth = np.zeros(len(tree.leaf), np.int64)
     levels = []
     users = np.flatnonzero(tree.leaf >= 0)
@@ -174,7 +181,7 @@ def hidden_tables(
         exact=exact,
         prefetch=policy.prefetch,
         migrates=migrates,
-        output_tokens=np.array(trace.output_tokens, dtype=np.int64),
+        output_tokens=np.require(trace.output_tokens, np.int64, ["C", "W"]),
         finishing=new_table(Line, replicas),
         finishing_places=new_table(Place, len(trace)),
         phases=np.zeros((replicas, cluster.limits.block_size), np.int32),

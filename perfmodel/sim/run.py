@@ -16,10 +16,11 @@ from perfmodel.errors import InputError
 from perfmodel.latency.table import StepTable
 from perfmodel.sim import layout
 from perfmodel.sim.compiled import JIT_ENABLED
+from perfmodel.sim.ledger import Ledger
 from perfmodel.sim.loop import advance
 from perfmodel.sim.policies.base import PARTS, Policy, never
 from perfmodel.sim.records import Reference
-from perfmodel.sim.state import COMPLETED, Cluster, Estimators, Hidden, Tuning
+from perfmodel.sim.state import Cluster, Estimators, Hidden, Tuning
 from perfmodel.spec import Deployment
 from perfmodel.workload import Trace
 
@@ -84,9 +85,11 @@ def simulate(
     started = time.perf_counter()
     deployment = policy.deployment_for(deployment, trace)
     cluster = layout.idle_cluster(deployment, table, estimators or layout.NO_ESTIMATORS, replicas)
-    cluster = layout.with_requests(
-        cluster, trace, np.asarray(ttft_limit_s), np.asarray(tpot_limit_s), policy.migrate is not None
-    )
+    terms = {"ttft_limit_s": ttft_limit_s, "tpot_limit_s": tpot_limit_s, "value": values}
+    opening = partial(layout.opening_fields, trace, table, terms)
+    # A closed loop writes ahead of its arrivals, and a user's policy may look back at any request.
+    ledger = Ledger(len(trace), opening, deployment.block_size, not clients and _is_built_in(policy))
+    cluster = layout.with_requests(cluster, trace, ledger.requests, policy.migrate is not None)
     rules: dict[str, Any] = {
         "reserved_tokens": policy.reserved_tokens(deployment, trace),
         "prefill_first": policy.batching.prefill_first,
@@ -94,9 +97,6 @@ def simulate(
     cluster = cluster._replace(tuning=_typed(policy.tuning), limits=cluster.limits._replace(**rules))
     hidden = layout.hidden_tables(cluster, trace, policy, exact, record_sightings)
     requests: Any = cluster.requests
-    requests["value"] = values
-    requests["delay_s"] = table.delay_s(trace.input_tokens)
-    requests["ttft_limit_s"] -= requests["delay_s"]
     cluster.clock.released = min(clients or len(trace), len(trace))
     if clients:
         cluster.clock.is_closed_loop = True
@@ -105,15 +105,24 @@ def simulate(
     run = _bind(cluster, hidden, policy)
     compiled = time.perf_counter()
     for events in call_sizes(events_per_call):
+        # An event is one arrival at most, and the loop looks at the next.
+        ledger.write_until(int(cluster.clock.sent) + events + 1)
         if not _blaming(policy, "", run, events):
             break
+        leaving = np.asarray(cluster.replicas)["leaving"]
+        ledger.forget_ended(before=int(leaving.min(initial=cluster.clock.sent, where=leaving >= 0)))
         if watch:
             watch(cluster)
     if cluster.clock.ended < len(trace):
         raise InputError(f"Policy {policy.name} failed: it left requests waiting on an idle replica.")
-    return _outcome(
-        requests, hidden, deployment.block_size, time.perf_counter() - compiled + laid_out - started
-    )
+    ledger.settle(len(trace))
+    engine_s = time.perf_counter() - compiled + laid_out - started
+    return Outcome(**ledger.results, sightings=np.asarray(hidden.sightings), engine_s=engine_s)
+
+
+def _is_built_in(policy: Policy) -> bool:
+    parts = (getattr(policy, name) or never for name in PARTS)
+    return all(getattr(part, "__module__", "").startswith("perfmodel.sim.") for part in parts)
 
 
 def _typed(tuning: Tuning) -> Tuning:
@@ -169,42 +178,3 @@ def _bind(cluster: Cluster, hidden: Hidden, policy: Policy) -> Callable[[int], b
         run = partial(advance.compile(signature), cluster, hidden, *parts)  # type: ignore[attr-defined]
         _blaming(policy, "", run, 0)  # Keeps the cost of the first call out of `engine_s`.
     return run
-
-
-def _outcome(requests: NDArray[Any], hidden: Hidden, block_size: int, engine_s: float) -> Outcome:
-    completed = requests["stage"] == COMPLETED
-
-    def since_arrival(field: str) -> Floats:
-        return np.where(completed, requests[field] - requests["arrival_s"] + requests["delay_s"], np.nan)
-
-    def spent(field: str) -> Floats:
-        return np.where(completed, requests[field], np.nan)
-
-    hit_tokens = np.where(completed, requests["input_tokens"] - requests["prefilled"], 0)
-
-    def among(field: str, tokens: Counts) -> Counts:
-        """A restore that a preemption undid is no hit."""
-        return np.minimum(requests[field].astype(np.int64) * block_size, tokens).astype(np.int32)
-
-    offloaded_tokens = among("offloaded_blocks", hit_tokens)
-    nvme_tokens = among("nvme_blocks", offloaded_tokens)
-    return Outcome(
-        completed=completed,
-        replica=requests["replica"].copy(),
-        arrival_s=requests["arrival_s"].copy(),
-        queue_s=spent("queue_s"),
-        restore_s=spent("restore_s"),
-        lost_s=spent("lost_s"),
-        host_s=spent("delay_s"),
-        ttft_s=since_arrival("first_token_s"),
-        e2e_s=since_arrival("finished_s"),
-        hit_tokens=hit_tokens,
-        dram_hit_tokens=offloaded_tokens - nvme_tokens,
-        nvme_hit_tokens=nvme_tokens,
-        remote_hit_tokens=among("remote_blocks", hit_tokens),
-        preemptions=requests["preemptions"].copy(),
-        migrations=requests["migrations"].copy(),
-        aborted_migrations=requests["aborted_migrations"].copy(),
-        sightings=np.asarray(hidden.sightings),
-        engine_s=engine_s,
-    )

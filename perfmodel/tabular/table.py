@@ -90,8 +90,8 @@ class Table:
                 return dates.instants_ns(column, order)
             except dates.DoubtfulOrder as doubt:
                 raise DoubtfulDates(
-                    f"{self.source}, {self.place(doubt.row)}: {name} is {str(column[doubt.row])!r:.60}, and no "
-                    "date tells whether the day or the month comes first. Give --date-order dmy or mdy."
+                    f"{self.source}, {self.place(doubt.row)}: {name} is {str(column[doubt.row])!r:.60}, and "
+                    "no date tells whether the day or the month comes first. Give --date-order dmy or mdy."
                 ) from None
 
     def labels(self, name: str, blank: str = "") -> tuple[NDArray[np.int64], tuple[str, ...]]:

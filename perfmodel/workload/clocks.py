@@ -32,8 +32,8 @@ def elapsed_s(table: Table, form: TraceFormat, options: ReadOptions) -> tuple[Fl
     sample_s = times_s[:_SAMPLE_ROWS]
     if not (sample_s % 60).any() and len(np.unique(sample_s)) < len(sample_s):
         warn(
-            f"{table.source}: {form.arrival} has only whole minutes, so each minute's requests arrive at once "
-            "and queue more than they did. Export it with seconds."
+            f"{table.source}: {form.arrival} has only whole minutes, so each minute's requests arrive at "
+            "once and queue more than they did. Export it with seconds."
         )
     return times_s, []
 
@@ -79,8 +79,8 @@ def _unit(table: Table, form: TraceFormat, times: Floats) -> tuple[str, str]:
     is_mooncake = form.name == "Mooncake" and form.time_unit is not None
     if is_mooncake and not recent and form.hash_ids not in table and high > low:
         warn(
-            f"{table.source}: {form.arrival} is read as milliseconds, as in the Mooncake format, and so spans "
-            f"{(high - low) / 1e3:,.6g} s. Give --time-unit s if it is in seconds, or --time-unit ms to confirm."
+            f"{table.source}: {form.arrival} is read as milliseconds, as in the Mooncake format, and so "
+            f"spans {(high - low) / 1e3:,.6g} s. Give --time-unit s if it is in seconds, or ms to confirm."
         )
     if form.time_unit and not (is_mooncake and recent):
         return form.time_unit, ""

@@ -43,5 +43,5 @@ def trace_of(source: str, rows: Ints, start_s: Floats, input_tokens: Ints, outpu
         class_names=(DEFAULT_CLASS,),
         tier=np.zeros(len(rows), np.int64),
         prefixes=PrefixTree.empty(len(rows)),
-        source_row=rows[order],
+        source_row=None if np.array_equal(rows[order], np.arange(len(rows))) else rows[order],
     )

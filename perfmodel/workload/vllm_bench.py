@@ -38,8 +38,8 @@ def _mean_requests(source: str, result: Result) -> tuple[Trace, int]:
     count(source, "completed", completed, most=MAX_POISSON_REQUESTS)
     inputs, outputs = (np.full(completed, round(mean), np.int64) for mean in means)
     warn(
-        f"{source} has only mean lengths, so every request gets {inputs[0]:,} input and {outputs[0]:,} output "
-        "tokens. With --save-detailed, vllm bench serve records each request's."
+        f"{source} has only mean lengths, so every request gets {inputs[0]:,} input and {outputs[0]:,} "
+        "output tokens. With --save-detailed, vllm bench serve records each request's."
     )
     trace = trace_of(source, np.arange(completed), np.zeros(completed), inputs, outputs)
     return replace(trace, timed=False), sent

@@ -30,12 +30,46 @@ def azure(time_s, inputs, outputs, ending="0"):
 
 
 def mooncake(time_s, inputs, outputs, **more):
-    return {"timestamp": time_s * 1000, "input_length": inputs, "output_length": outputs, "hash_ids": [], **more}
+    return {
+        "timestamp": time_s * 1000,
+        "input_length": inputs,
+        "output_length": outputs,
+        "hash_ids": [],
+        **more,
+    }
 
 
 def bailian(time_s, inputs, outputs, **more):
     lengths = {"input_length": inputs, "output_length": outputs}
     return {"chat_id": 1, "parent_chat_id": -1, "timestamp": time_s, **lengths, "type": "default", **more}
+
+
+def burstgpt(time_s, inputs, outputs):
+    lengths = {"Request tokens": inputs, "Response tokens": outputs, "Total tokens": 0}
+    return {"Timestamp": time_s, "Model": "GPT-4", **lengths, "Log Type": "default"}
+
+
+def later_burstgpt(time_s, inputs, outputs):
+    return {"Timestamp": time_s, "Session ID": None, "Elapsed time": 3} | burstgpt(time_s, inputs, outputs)
+
+
+def vidur(time_s, inputs, outputs):
+    return {"arrived_at": time_s, "num_prefill_tokens": inputs, "num_decode_tokens": outputs}
+
+
+def gateway(time_s, inputs, outputs):
+    return {"when": time_s * 1000, "sent": inputs, "got": outputs}
+
+
+def aiperf(time_s, inputs, outputs):
+    lengths = {"input_sequence_length": inputs, "output_sequence_length": outputs}
+    metrics = {key: {"value": value, "unit": "tokens"} for key, value in lengths.items()}
+    return {"metadata": {"request_start_ns": round(time_s * 1e6) * 1000}, "metrics": metrics}
+
+
+def write_vllm_bench(path, rows):
+    keys = {"start_times": "arrival_s", "input_lens": "input_tokens", "output_lens": "output_tokens"}
+    return write_json_lines(path, [{key: [row[name] for row in rows] for key, name in keys.items()}])
 
 
 def write_csv(path, rows):
@@ -59,6 +93,18 @@ READERS = {
     "azure-2024": (lambda *row: azure(*row, ending="+00:00"), write_csv),
     "mooncake": (mooncake, write_json_lines),
     "bailian": (bailian, write_json_lines),
+    "burstgpt": (burstgpt, write_csv),
+    "burstgpt-later": (later_burstgpt, write_csv),
+    "vidur": (vidur, write_csv),
+    "aiperf": (aiperf, write_json_lines),
+    "vllm-bench": (native, write_vllm_bench),
+}
+TABLES = {
+    **{
+        record.__name__: (record, {})
+        for record in (native, azure, mooncake, bailian, burstgpt, later_burstgpt, vidur)
+    },
+    "gateway": (gateway, {"columns": ["arrival=when", "input=sent", "output=got"], "time_unit": "ms"}),
 }
 
 
@@ -97,20 +143,20 @@ def test_failed_requests_are_counted_and_left_out(write):
         trace = load_trace(write([(0.0, 5, 0), (3.0, 0, 0), *((t + 2, i, o) for t, i, o in ROWS)]))
     assert requests(trace) == expected(ROWS)
     assert trace.source_row.tolist() == [2, 3, 4]
-    with pytest.raises(InputError, match="every row"):
+    with pytest.raises(InputError, match=r"every row|every request|no request"):
         load_trace(write([(0.0, 5, 0)]))
 
 
 @pytest.mark.parametrize("value", [-1, 1.5, float("nan"), float("inf"), 2**31 + 1, None])
 def test_absurd_lengths_are_refused_by_row(write, value):
-    with pytest.raises(InputError, match=r"trace\.dat, row 2\b.*whole number"):
+    with pytest.raises(InputError, match=r"trace\.dat, (row|request) 2\b.*whole number"):
         load_trace(write([ROWS[0], (1.0, value, 5), ROWS[2]]))
 
 
 def test_a_cut_file_is_refused(write):
     path = write(ROWS)
-    path.write_bytes(path.read_bytes()[:-7])
-    with pytest.raises(InputError, match=r"row 3 \(line [34]\)|damaged"):
+    path.write_bytes(path.read_bytes()[: -10 if b"Log Type" in path.read_bytes() else -7])
+    with pytest.raises(InputError, match=r"row 3 \(line [34]\)|damaged|line [13]: .*not valid JSON"):
         load_trace(path)
 
 
@@ -193,6 +239,8 @@ def test_files_that_are_no_trace(tmp_path, content, message):
         ("traces/azure_2023_code.csv", 8819, (0.052, 3180, 8)),
         ("traces/azure_2023_conv.csv", 19366, (4.314579, 396, 109)),
         ("formats/azure_2024.csv", 10, (0.04052, 584, 3)),
+        ("formats/burstgpt.csv", 3, (40, 1087, 230)),
+        ("formats/vidur_trace.csv", 500, (0.052, 3180, 8)),
         ("traces/mooncake_conversation.jsonl", 12031, (0, 7322, 490)),
         ("open_loop/llama-3.1-8b_rtx-4090.jsonl", 300, (0.386902, 1034, 769)),
     ],

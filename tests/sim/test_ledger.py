@@ -1,0 +1,31 @@
+"""A long run keeps only a window of its requests' records, which must change nothing."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from perfmodel.sim import POLICIES, ledger
+from perfmodel.sim.state import UNSENT
+from tests.sim.scenarios import COMPOSED, migrating, tiered
+
+
+@pytest.mark.parametrize("policy", [*POLICIES, COMPOSED])
+def test_a_window_changes_nothing(policy, overload, monkeypatch):
+    cases = [
+        overload,
+        *(replace(make(seed), clients=None) for make in (tiered, migrating) for seed in (101, 102)),
+    ]
+    whole = [vars(case.run(policy)) for case in cases]
+    monkeypatch.setattr(ledger, "WINDOWED_REQUESTS", 0)
+    for case, expected in zip(cases, whole, strict=True):
+        windowed = vars(case.run(policy, events_per_call=3 if case is not overload else 100))
+        for name in expected.keys() - {"engine_s", "sightings"}:
+            np.testing.assert_array_equal(windowed[name], expected[name], name)
+
+
+def test_ended_requests_leave_memory(overload, monkeypatch):
+    monkeypatch.setattr(ledger, "WINDOWED_REQUESTS", 0)
+    stages = []
+    overload.run("fcfs", events_per_call=100, watch=lambda sim: stages.append(int(sim.requests[0]["stage"])))
+    assert stages[0] != UNSENT == stages[-1]
