@@ -59,28 +59,32 @@ def write_bailian(path: Path) -> None:
             chat, next_id = chat + 1, next_id + added
 
 
-def best_s(read: Callable[[Path], object], path: Path) -> float:
+def best_s(read: Callable[[Path], object], path: Path) -> np.ndarray:
+    """The least wall seconds and the least CPU seconds."""
     times_s = []
     for _ in range(_REPEATS):
-        started = time.perf_counter()
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
         read(path)
-        times_s.append(time.perf_counter() - started)
-    return min(times_s)
+        times_s.append((time.perf_counter() - wall_s, time.process_time() - cpu_s))
+    return np.min(times_s, axis=0)
 
 
 def time_loading(azure: Path, bailian: Path) -> None:
     write_azure(azure)
     write_bailian(bailian)
     parse_s, load_s = best_s(pyarrow.csv.read_csv, azure), best_s(load_trace, azure)
-    print(
-        f"Load {AZURE_ROWS:,} Azure rows: {load_s:.2f} s, {load_s / parse_s:.2f} times pyarrow's "
-        f"{parse_s:.2f} s (target {PARSE_TARGET_RATIO})"
-    )
-    print(
-        f"Load {os.path.getsize(bailian) / 1e6:.0f} MB of Bailian: {best_s(load_trace, bailian):.2f} s "
-        f"(target {BAILIAN_TARGET_S})",
-        flush=True,
-    )
+    print(f"{'':36}{'Wall':>7}{'CPU':>7}{'Target':>8}")
+    for what, (wall, cpu), target in (
+        (f"pyarrow, {AZURE_ROWS:,} Azure rows, s", parse_s, "-"),
+        ("load_trace, the same, s", load_s, "-"),
+        ("Ratio", load_s / parse_s, PARSE_TARGET_RATIO),
+        (
+            f"load_trace, {BAILIAN_BYTES / 1e6:.0f} MB of Bailian, s",
+            best_s(load_trace, bailian),
+            BAILIAN_TARGET_S,
+        ),
+    ):
+        print(f"{what:36}{wall:7.2f}{cpu:7.2f}{target:>8}", flush=True)
 
 
 def main() -> None:
@@ -89,9 +93,9 @@ def main() -> None:
         # A child's peak memory starts from its parent's, so this process must stay small.
         with get_context("spawn").Pool(1) as pool:
             pool.apply(time_loading, (azure, Path(folder, "bailian.jsonl")))
-        wall_s, _, peak_bytes = measure(f"compare --trace {azure} --policy fcfs --no-bound", cache)
+        wall_s, cpu_s, peak_bytes = measure(f"compare --trace {azure} --policy fcfs --no-bound", cache)
     print(
-        f"Simulate the Azure rows from an empty cache: {wall_s:.0f} s, peak {peak_bytes / 1e9:.2f} GB "
+        f"Simulate the Azure rows from an empty cache: {wall_s:.0f} s ({cpu_s:.0f} s of CPU), peak {peak_bytes / 1e9:.2f} GB "
         f"(target {MEMORY_TARGET_BYTES / 1e9:.0f})"
     )
 

@@ -1,6 +1,7 @@
 """One contract for every trace format, then what is particular to each."""
 
 import gzip
+import warnings
 from datetime import datetime, timedelta
 
 import pyarrow as pa
@@ -143,7 +144,10 @@ def test_failed_requests_are_counted_and_left_out(write):
         trace = load_trace(write([(0.0, 5, 0), (3.0, 0, 0), *((t + 2, i, o) for t, i, o in ROWS)]))
     assert requests(trace) == expected(ROWS)
     assert trace.source_row.tolist() == [2, 3, 4]
-    with pytest.raises(InputError, match=r"every row|every request|no request"):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(InputError, match=r"every row|every request|no request"),
+    ):
         load_trace(write([(0.0, 5, 0)]))
 
 
