@@ -7,7 +7,10 @@ from perfmodel.analysis.scenario import Scenario, given_keys
 from perfmodel.errors import warn
 from perfmodel.spec.base import flag_of
 
-_REQUESTS = {"trace", "hash_block", "input_len", "output_len", "duration", "seed", "tiers", "tier_mix"}
+_REQUESTS = {
+    *("trace", "column", "time_unit", "date_order", "hash_block"),
+    *("input_len", "output_len", "duration", "seed", "tiers", "tier_mix"),
+}
 _PACE = {"load", "offered_load", "request_rate"}
 _SERVER = {
     *("model", "hardware", "tp", "ep", "preset", "weights", "kv_dtype", "chunk", "max_batch", "block_size"),
