@@ -17,6 +17,8 @@ _WORDS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nan
 _LATEST_S = 1e11
 _RECENT_S = (1.4e9, 2.5e9)
 """Seconds since 1970, from 2014 to 2049."""
+_RECENT_DAYS = (41_000, 55_000)
+"""About the same years, as spreadsheets count them."""
 _SAMPLE_ROWS = 1000
 
 
@@ -90,7 +92,10 @@ def _unit(table: Table, form: TraceFormat, times: Floats) -> tuple[str, str]:
             return unit, "going by its name"
     if recent:
         return recent[0], "since only that makes it a recent date"
+    as_days = " If they are a spreadsheet's days, format that column as dates with seconds."
     raise InputError(
         f"{table.source}: {form.arrival} runs from {low:,.15g} to {high:,.15g}, which could be seconds, "
         "milliseconds or less. Give --time-unit s, ms, us or ns."
+        + as_days
+        * (_RECENT_DAYS[0] < low <= high < _RECENT_DAYS[1])
     )

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -112,8 +113,21 @@ def _warn_of_misspelt_columns(table: Table, mapped: dict[str, str]) -> None:
 def _classes(table: Table, labels: tuple[str, ...]) -> tuple[Ints, tuple[str, ...]]:
     for column in labels:
         if column in table:
-            return table.labels(column, blank=DEFAULT_CLASS)
+            index, names = table.labels(column, blank=DEFAULT_CLASS)
+            _warn_of_twin_classes(table, names)
+            return index, names
     return np.zeros(len(table), np.int64), (DEFAULT_CLASS,)
+
+
+def _warn_of_twin_classes(table: Table, names: tuple[str, ...]) -> None:
+    spellings: dict[str, str] = {}
+    for name in names:
+        key = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
+        if (twin := spellings.setdefault(key, name)) != name:
+            warn(
+                f"{table.source}: {twin!a} and {name!a} count as two classes. If they are one, spell them alike."
+            )
+            return
 
 
 def _is_synthetic(table: Table) -> bool:

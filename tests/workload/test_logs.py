@@ -83,6 +83,17 @@ def test_the_unit_is_stated_named_or_that_of_a_recent_date(arrivals, unit, per_s
     assert arrivals([1_780_000_000 * per_second, 1_780_000_003 * per_second]) == [0, 3]
 
 
+def test_a_spreadsheets_day_numbers_are_named(arrivals):
+    with pytest.raises(InputError, match="spreadsheet's days"):
+        arrivals([46380.9993, 46381.5417])
+
+
+def test_a_class_spelled_two_ways_is_flagged(tmp_path):
+    rows = [native(0, 1, 1, **{"class": name}) for name in ("API log", "api\u00a0log")]
+    with pytest.warns(PerfmodelWarning, match="two classes"):
+        load_trace(write_json_lines(tmp_path / "t", rows))
+
+
 def test_mooncakes_names_alone_do_not_prove_milliseconds(tmp_path):
     def write(start):
         return write_csv(
