@@ -95,8 +95,8 @@ def main() -> None:
             pool.apply(time_loading, (azure, Path(folder, "bailian.jsonl")))
         wall_s, cpu_s, peak_bytes = measure(f"compare --trace {azure} --policy fcfs --no-bound", cache)
     print(
-        f"Simulate the Azure rows from an empty cache: {wall_s:.0f} s ({cpu_s:.0f} s of CPU), peak {peak_bytes / 1e9:.2f} GB "
-        f"(target {MEMORY_TARGET_BYTES / 1e9:.0f})"
+        f"Simulate the Azure rows from an empty cache: {wall_s:.0f} s ({cpu_s:.0f} s of CPU), "
+        f"peak {peak_bytes / 1e9:.2f} GB (target {MEMORY_TARGET_BYTES / 1e9:.0f})"
     )
 
 

@@ -125,7 +125,7 @@ def _warn_of_twin_classes(table: Table, names: tuple[str, ...]) -> None:
         key = "".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".")
         if (twin := spellings.setdefault(key, name)) != name:
             warn(
-                f"{table.source}: {twin!a} and {name!a} count as two classes. If they are one, spell them alike."
+                f"{table.source}: {twin!a} and {name!a} count as two classes. Spell them alike to join them."
             )
             return
 
