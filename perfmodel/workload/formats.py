@@ -58,7 +58,7 @@ KNOWN_COLUMNS = {*OPTIONAL_COLUMNS, *TEXT_COLUMNS, *(name for form in FORMATS fo
 _LIKELY = {
     "arrival": r"^(ts|t|time)(ms|s|us|ns)?$|stamp|date|arriv|creat|start|received|^(request|sent)(at|time)",
     "input": r"(prompt|input|context|prefill|request|^in).*(tok|len)|^(isl|input|in|prompt|tokensin)$",
-    "output": r"(completion|output|generat|decode|response|^out).*(tok|len)|^(osl|output|completion|out|tokensout)$",
+    "output": r"(output|generat|decode|response|^out).*(tok|len)|completion(tok|len|$)|^(osl|output|out)$",
 }
 """Only for the flags that a message suggests."""
 

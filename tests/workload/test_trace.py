@@ -57,7 +57,7 @@ def test_spread():
 def test_describe(trace):
     found = describe_trace(trace)
     keys = {"requests", "duration_s", "ideal_hit_rate", "input_tokens", "output_tokens"}
-    assert set(found) == keys | {"name", "synthetic", "classes", "tiers"}
+    assert set(found) == keys | {"name", "synthetic", "classes", "tiers", "assumptions"}
     assert (found["requests"], found["duration_s"], found["ideal_hit_rate"]) == (4, 3, 64 / 220)
     last = found["classes"]["c"]
     assert set(last) == keys
