@@ -8,6 +8,7 @@ import pytest
 from perfmodel.sim import POLICIES, ledger
 from perfmodel.sim.state import UNSENT
 from tests.sim.scenarios import COMPOSED, migrating, tiered
+from tests.workload.oracle import make_trace
 
 
 @pytest.mark.parametrize("policy", [*POLICIES, COMPOSED])
@@ -24,8 +25,9 @@ def test_a_window_changes_nothing(policy, overload, monkeypatch):
             np.testing.assert_array_equal(windowed[name], expected[name], name)
 
 
-def test_ended_requests_leave_memory(overload, monkeypatch):
+def test_ended_requests_leave_memory(monkeypatch):
     monkeypatch.setattr(ledger, "WINDOWED_REQUESTS", 0)
+    case = replace(tiered(101), trace=make_trace([4] * 200), ttft_limit_s=np.ones(200), clients=None)
     stages = []
-    overload.run("fcfs", events_per_call=100, watch=lambda sim: stages.append(int(sim.requests[0]["stage"])))
+    case.run("fcfs", events_per_call=1, watch=lambda sim: stages.append(int(sim.requests[0]["stage"])))
     assert stages[0] != UNSENT == stages[-1]
