@@ -28,9 +28,9 @@ def test_lists_may_be_written_in_any_way():
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ("--tp 4,0", "Error: tp = '0'"),
-        ("--tp 4,", "Error: tp = ''"),
-        ("--chunk 512,99999999", "Error: chunk = '99999999'"),
+        ("--tp 4,0", "Error: --tp '0'"),
+        ("--tp 4,", "Error: --tp ''"),
+        ("--chunk 512,99999999", "Error: --chunk '99999999'"),
         ("--hardware gb200,h20x", "Did you mean 'h200'"),
         ("--dram 1TiB,lots", "not a size"),
         ("--tp 3,5", "do not split"),
