@@ -30,7 +30,7 @@ Counts = NDArray[np.int32]
 EVENTS_PER_CALL = 100_000
 SECONDS_PER_CALL = 0.05
 """The engine returns to Python after either, which lets a progress bar move and Ctrl-C act."""
-_FIRST_EVENTS = 256
+_FIRST_EVENTS = 8192
 
 
 @dataclass(frozen=True, eq=False)
