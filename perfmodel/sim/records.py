@@ -72,6 +72,10 @@ class Reference(types.Type):
     def key(self) -> Any:
         return self.target
 
+    def __hash__(self) -> int:
+        """Each call of the engine looks its parts up by type, and hashing every field takes milliseconds."""
+        return hash(self.name)
+
 
 @register_model(Reference)
 class _ReferenceModel(models.PrimitiveModel):
