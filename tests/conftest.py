@@ -15,6 +15,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """One worker compiles every policy while the other makes the fits, and long files start early."""
+    first = [
+        "sim/test_contract.py",
+        "latency/",
+        "budget/",
+        "test_docs.py",
+        "report/",
+        "validation/",
+        "planning/",
+    ]
+    items.sort(
+        key=lambda item: next((at for at, part in enumerate(first) if part in item.nodeid), len(first))
+    )
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Third-party traces and measurements that may not be committed."""

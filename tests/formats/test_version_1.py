@@ -14,8 +14,7 @@ from perfmodel.latency.timings import read_timings
 from perfmodel.latency.transfer_files import read_transfers
 from perfmodel.measurements import read_measurements
 from perfmodel.spec import load_hardware
-from perfmodel.workload import describe_trace
-from perfmodel.workload.reader import read_trace
+from perfmodel.workload import describe_trace, load_trace
 
 V1 = Path(__file__).parent / "v1"
 pytestmark = pytest.mark.filterwarnings("error::perfmodel.PerfmodelWarning")
@@ -41,7 +40,7 @@ def test_calibrated_bundle():
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_trace(suffix):
-    trace = read_trace(V1 / f"trace.{suffix}", None)
+    trace = load_trace(V1 / f"trace.{suffix}")
     assert trace.arrival_s.tolist() == [0, 0.25, 1.5]
     assert (trace.input_tokens.tolist(), trace.output_tokens.tolist()) == ([32, 48, 16], [5, 7, 1])
     assert [trace.class_names[index] for index in trace.class_index] == ["chat", "code", "chat"]
