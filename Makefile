@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The test libraries are installed without bytecode, to save time. Each module gets its own on first use.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow lint bench accuracy models reports
 
