@@ -1,75 +1,70 @@
-"""Wall time and peak memory of whole commands, from an empty cache and from a warm one."""
+"""Whole commands against those of the release 59a02fc, in turns, each with a cache of its own."""
 
-import os
+import argparse
 import shutil
-import subprocess
-import sys
+import statistics
 import tempfile
-import time
+from pathlib import Path
 from typing import NamedTuple
 
-MEMORY_TARGET_BYTES = 2e9
-_RSS_UNIT_BYTES = 1 if sys.platform == "darwin" else 1024
+from running import CHECKOUT, Cost, measure_perfmodel, parse_cases
 
 
-class Job(NamedTuple):
+class Case(NamedTuple):
     command: str
-    cache: str
-    """`cold` starts with nothing, `compiled` has the engine but no fits, and `warm` has both.
-
-    Only `resumed` also has the points of earlier sweeps.
-    """
-    target_s: float | None
-
-
-JOBS = (
-    Job("compare --trace mixed", "cold", 180),
-    Job("--help", "warm", 0.5),
-    Job("fit --model llama-3.1-405b", "compiled", 60),
-    Job("fit", "warm", None),
-    Job("predict --input 4096", "warm", None),
-    Job("bound --trace mixed", "warm", 30),
-    Job("compare --trace mixed --policy fcfs --no-bound --json", "warm", 3),
-    Job("compare --trace mixed --policy cascade --no-bound --json", "warm", 3),
-    Job("compare --trace mixed", "warm", None),
-    Job("plan --trace mixed", "compiled", None),
-    Job("plan --trace mixed", "warm", 120),
-    Job("plan --trace mixed", "resumed", None),
-)
+    warm_up: str
+    """Fills the cache with the fits and the compiled code that the case may find there."""
+    repeats: int = 1
+    new_flags: str = ""
+    """Those that the release lacks, and runs without."""
 
 
-def measure(command: str, cache: str) -> tuple[float, float, int]:
-    """Wall seconds, CPU seconds and peak resident bytes of one new process."""
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "perfmodel", *command.split()],
-            env=os.environ | {"PERFMODEL_CACHE_DIR": cache},
-            stdout=output,
-            stderr=output,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_s = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            output.seek(0)
-            sys.exit(f"perfmodel {command} failed:\n{output.read()}")
-    return wall_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_UNIT_BYTES
+CASES = {
+    "first-run": Case("plan --trace mixed --out plan-report", "", new_flags="--search"),
+    "plan": Case("plan --trace mixed", "plan --trace mixed"),
+    "search": Case("plan --trace mixed", "plan --trace mixed", new_flags="--search"),
+    "predict": Case("predict --input 4096", "predict --input 4096", repeats=9),
+    "new-tp": Case("fit --tp 2", "fit"),
+}
+
+
+def run(case: Case, caches: dict[Path, Path], duration: str | None) -> list[list[Cost]]:
+    """Each version's costs, without cached points."""
+    words = case.command.split() + (
+        ["--duration", duration] if duration and "--trace" in case.command else []
+    )
+    flags = {sources: case.new_flags.split() if sources == CHECKOUT else [] for sources in caches}
+    for sources, cache in caches.items():
+        if case.warm_up:
+            # The release fits the same for any trace. Which estimators we train depends on the answer.
+            short = ["--duration", "30s"] if sources != CHECKOUT and "--trace" in case.warm_up else []
+            measure_perfmodel([*case.warm_up.split(), *flags[sources], *short], cache, sources)
+        else:
+            shutil.rmtree(cache, ignore_errors=True)
+    costs: dict[Path, list[Cost]] = {sources: [] for sources in caches}
+    for _ in range(case.repeats):
+        for sources, cache in caches.items():
+            shutil.rmtree(cache / "points", ignore_errors=True)
+            costs[sources].append(measure_perfmodel(words + flags[sources], cache, sources))
+    return list(costs.values())
 
 
 def main() -> None:
-    print(f"{'Command':58}{'Cache':9}{'Wall s':>7}{'CPU s':>7}{'/ target':>10}{'Peak GB':>9}{'/ 2 GB':>8}")
-    with tempfile.TemporaryDirectory() as cache:
-        for job in JOBS:
-            if job.cache != "resumed":
-                shutil.rmtree(os.path.join(cache, "points"), ignore_errors=True)
-            wall_s, cpu_s, peak_bytes = measure(job.command, cache)
-            ratio = f"{wall_s / job.target_s:.2f}" if job.target_s else "-"
-            print(
-                f"{job.command:58}{job.cache:9}{wall_s:7.2f}{cpu_s:7.2f}{ratio:>10}"
-                f"{peak_bytes / 1e9:9.2f}{peak_bytes / MEMORY_TARGET_BYTES:8.2f}",
-                flush=True,
-            )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", type=Path, default=CHECKOUT / ".venv/release", help="its sources")
+    parser.add_argument("--duration", help="plan only this much of the trace, to try the script")
+    arguments = parse_cases(parser, CASES)
+    release = arguments.release.resolve()
+    if not (release / "perfmodel").is_dir():
+        parser.error(f"{release} holds no perfmodel. Run `make .venv/release/unpacked`.")
+    print(f"{'Case':11}{'':9}{'Release':>9}{'Now':>9}{'Ratio':>7}")
+    with tempfile.TemporaryDirectory() as folder:
+        caches = {release: Path(folder, "release"), CHECKOUT: Path(folder, "now")}
+        for name in dict.fromkeys(arguments.cases):
+            costs = run(CASES[name], caches, arguments.duration)
+            for at, (title, unit) in enumerate((("Wall s", 1), ("CPU s", 1), ("Peak GB", 1e9))):
+                old, new = (statistics.median(cost[at] for cost in side) / unit for side in costs)
+                print(f"{'' if at else name:11}{title:9}{old:9.2f}{new:9.2f}{old / new:7.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How long each kind of work takes to stop after Ctrl-C, sent to its process group as a terminal sends it."""
+"""How long each kind of work takes to stop after Ctrl-C, and after SIGTERM."""
 
 import os
 import signal
@@ -16,18 +16,17 @@ CASES = {
     "exact": (f"{FCFS} --exact", "Simulating", 2, False),
     "replicas": ("compare --policy llumnix --no-bound --trace mixed --replicas 4000", "Simulating", 3, False),
     "bound": ("bound --trace mixed --load 1.5", "Working", 4, False),
-    "plan": ("plan --trace mixed --jobs 2 --seed 9123", "Working", 4, False),
+    "plan": ("plan --trace mixed --jobs 2 --seed 9123", "Searching", 1, False),
 }
 
 
-def interrupt(command: str, cue: str, wait_s: float, environment: dict[str, str]) -> str:
+def interrupt(command: str, cue: str, wait_s: float, environment: dict[str, str], number: int) -> str:
     with subprocess.Popen(
         [sys.executable, "-m", "perfmodel", *command.split()],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | environment,
-        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         seen = next((line for line in process.stderr if cue in line), None)
@@ -35,8 +34,8 @@ def interrupt(command: str, cue: str, wait_s: float, environment: dict[str, str]
         if seen is None or process.poll() is not None:
             return f"ended before the signal, with status {process.wait()}"
         sent_s = time.perf_counter()
-        os.killpg(process.pid, signal.SIGINT)
-        rest = process.stderr.readlines()  # Ends once the workers, too, are gone.
+        process.send_signal(number)
+        rest = process.stderr.readlines()
         status, delay_s = process.wait(), time.perf_counter() - sent_s
     noise = [line for line in rest if not line.startswith(("Working: ", "Warning: "))]
     return f"{delay_s:.2f} s, status {status}, {len(noise)} stray lines\n{''.join(noise)}".strip()
@@ -47,9 +46,11 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "perfmodel", *warming.split()], capture_output=True, check=True)
     for name in sys.argv[1:] or CASES:
         command, cue, wait_s, is_cold = CASES[name]
-        with tempfile.TemporaryDirectory() as empty:
-            environment = {"PERFMODEL_CACHE_DIR": empty} if is_cold else {}
-            print(f"{name:<10} {interrupt(command, cue, wait_s, environment)}", flush=True)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            with tempfile.TemporaryDirectory() as empty:
+                environment = {"PERFMODEL_CACHE_DIR": empty} if is_cold else {}
+                found = interrupt(command, cue, wait_s, environment, number)
+                print(f"{name:<10} {number.name:<8} {found}", flush=True)
 
 
 if __name__ == "__main__":

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from perfmodel.latency import fit_step_model
-from perfmodel.latency.boosted import fit_kernel
-from perfmodel.latency.borrowing import borrowed_table
-from perfmodel.latency.fit import shipped_fit, shipped_table
-from perfmodel.latency.schema import FAMILIES, Rows, select
-from perfmodel.latency.sources import SHIPPED
-from perfmodel.latency.timings import read_timings
+from perfmodel.latency.kernels.boosted import fit_kernel
+from perfmodel.latency.kernels.borrowing import borrowed_table
+from perfmodel.latency.kernels.schema import FAMILIES, MODEL_FAMILIES, Rows, select
+from perfmodel.latency.kernels.timings import read_timings
+from perfmodel.latency.layers.fit import shipped_fit, shipped_table
+from perfmodel.latency.sources import SHIPPED, shipped_families
 from perfmodel.spec import Deployment, hardware_names, load_hardware, load_model
 
 GPUS = [name for name in hardware_names() if (SHIPPED / name).is_dir()]
@@ -28,6 +28,20 @@ def mean_error(predicted: ArrayLike, rows: Rows) -> str:
 
 def held_out(name: str) -> list[str]:
     return [f"{shipped_fit(load_hardware(name), family)[1].mape:.1%}" for family in FAMILIES]
+
+
+def model_families(name: str) -> list[str]:
+    """The range over the engines that were timed on this GPU."""
+    cells = []
+    for family in MODEL_FAMILIES:
+        engines = [
+            each.backend for each, has in shipped_families().items() if each.gpu == name and family in has
+        ]
+        errors = sorted(shipped_fit(load_hardware(name), family, engine)[1].mape for engine in engines)
+        cells.append(
+            "-".join(dict.fromkeys(f"{error:.1%}" for error in errors[:1] + errors[-1:])) or "no rows"
+        )
+    return cells
 
 
 def windows(name: str) -> list[str]:
@@ -75,6 +89,7 @@ def borrowing(name: str) -> list[str]:
 
 CHECKS: dict[str, tuple[Callable[[str], list[str]], Iterable[str]]] = {
     "held-out": (held_out, FAMILIES),
+    "models": (model_families, MODEL_FAMILIES),
     "windows": (windows, ("decode (median)", "prefill (median)", "decode, no rule", "prefill, no rule")),
     "borrowing": (borrowing, [f"{family}: all others / gb200" for family in FAMILIES]),
 }
@@ -82,7 +97,7 @@ CHECKS: dict[str, tuple[Callable[[str], list[str]], Iterable[str]]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=CHECKS, help="one table; all three take several minutes")
+    parser.add_argument("--only", choices=CHECKS, help="one table; all take several minutes")
     only = parser.parse_args().only
     for title in [only] if only else CHECKS:
         check, columns = CHECKS[title]

@@ -1,58 +1,86 @@
-"""The engine against AISimulate's replay of the Mooncake conversation trace, one after the other."""
+"""The engine and the whole command against AISimulate's, on the Mooncake conversation trace."""
 
 import argparse
 import json
+import os
+import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import perfmodel
+from running import measure, measure_perfmodel, parse_cases
 
 DEFAULT_TRACE = Path(__file__).resolve().parents[2] / "shared/data/traces/mooncake_conversation.jsonl"
-REPLICAS, TP, CHUNK, MAX_BATCH = 4, 4, 512, 128
 REPEATS = 5
 
 
+class Cluster(NamedTuple):
+    """One cluster, as each simulator is told of it."""
+
+    peer_engine: dict[str, Any]
+    our_flags: str
+
+
+def aggregated(replicas: int = 4, tp: int = 4, chunk: int = 512, max_batch: int = 128) -> Cluster:
+    worker = {
+        "parallelism": {"replicas": replicas, "tensor": tp},
+        "scheduler": {"max_batched_tokens": chunk, "max_sequences": max_batch},
+    }
+    return Cluster(
+        {"mode": "aggregated", "model": "meta-llama/Meta-Llama-3.1-70B", "workers": {"aggregated": worker}},
+        f"--weights bf16 --replicas {replicas} --tp {tp} --chunk {chunk} --max-batch {max_batch}",
+    )
+
+
+def split() -> Cluster:
+    pools = {"prefill": (2, 8, 8192, 16), "decode": (1, 16, 2048, 128)}
+    workers, flags = {}, "--model deepseek-r1 --weights fp8 --preset stock"
+    for role, (replicas, ranks, chunk, max_batch) in pools.items():
+        workers[role] = {
+            "parallelism": {"replicas": replicas, "attention_data": ranks, "moe_expert": ranks},
+            "scheduler": {"max_batched_tokens": chunk, "max_sequences": max_batch},
+        }
+        flags += (
+            f" --{role} replicas={replicas},tp=1,dp={ranks},ep={ranks},chunk={chunk},max_batch={max_batch}"
+        )
+    engine = {"mode": "disaggregated", "model": "deepseek-ai/DeepSeek-R1", "workers": workers}
+    # What our hardware file gives one GPU's NVLink port. Without a figure, the peer's transfers take no time.
+    return Cluster(engine | {"kv_transfer": {"bandwidth_gb_per_second": 720.0}}, flags)
+
+
+CASES = {
+    "engine": (aggregated, "engine_s", "The engine"),
+    "command": (aggregated, "command_s", "The command"),
+    "split": (split, "engine_s", "On the split cluster, the engine"),
+}
+
+
 class Replay(NamedTuple):
-    wall_s: float
+    engine_s: float
+    command_s: float
     completed: int
     mean_ttft_s: float
     mean_tpot_s: float
     hit_rate: float
 
 
-def replay_peer(program: str, trace: Path) -> Replay:
-    worker = {
-        "parallelism": {"replicas": REPLICAS, "tensor": TP},
-        "scheduler": {"max_batched_tokens": CHUNK, "max_sequences": MAX_BATCH},
-    }
+def replay_peer(program: str, trace: Path, cluster: Cluster) -> Replay:
     config = {
         "traffic": {
             "source": {"type": "trace", "paths": [str(trace.resolve())], "format": "mooncake"},
             "load": {"type": "trace_timestamps"},
         },
-        "engine": {
-            "mode": "aggregated",
-            "model": "meta-llama/Meta-Llama-3.1-70B",
-            "hardware": "gb200",
-            "backend": "vllm",
-            "workers": {"aggregated": worker},
-        },
+        "engine": {"hardware": "gb200", "backend": "vllm"} | cluster.peer_engine,
     }
     with tempfile.TemporaryDirectory() as folder:
         config_path, out = Path(folder, "peer.yaml"), Path(folder, "out")
         config_path.write_text(json.dumps(config))  # JSON is valid YAML.
-        command = [program, "predict", "-c", str(config_path), "--output-dir", str(out)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(f"AISimulate failed:\n{done.stdout}{done.stderr}")
+        cost = measure([program, "predict", "-c", config_path, "--output-dir", out])
         report = json.loads((out / "prediction.json").read_text())
     return Replay(
         report["wall_time_ms"] / 1e3,
+        cost.wall_s,
         report["completed_requests"],
         report["mean_ttft_ms"] / 1e3,
         report["mean_tpot_ms"] / 1e3,
@@ -60,40 +88,47 @@ def replay_peer(program: str, trace: Path) -> Replay:
     )
 
 
-def replay_ours(trace: Path) -> Replay:
-    limits = {"replicas": REPLICAS, "tp": TP, "chunk": CHUNK, "max_batch": MAX_BATCH, "dram": 0, "nvme": 0}
-    fcfs = perfmodel.compare(
-        trace=trace, weights="bf16", router="round-robin", policy="fcfs", no_bound=True, **limits
-    ).policies["fcfs"]
-    return Replay(
-        fcfs.engine_s, fcfs.completed, fcfs.ttft_s["mean"], fcfs.tpot_s["mean"], fcfs.prefix_hit_rate
-    )
+def replay_ours(trace: Path, cluster: Cluster) -> Replay:
+    flags = f"{cluster.our_flags} --dram 0 --nvme 0 --router round-robin --policy fcfs"
+    words = f"compare --no-bound --json {flags}".split()
+    cost = measure_perfmodel([*words, "--trace", trace.resolve()])
+    fcfs = json.loads(cost.stdout)["policies"]["fcfs"]
+    latencies_s = fcfs["ttft_s"]["mean"], fcfs["tpot_s"]["mean"]
+    return Replay(fcfs["engine_s"], cost.wall_s, fcfs["completed"], *latencies_s, fcfs["prefix_hit_rate"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--aisimulate", default="aisimulate", help="the peer's executable")
     parser.add_argument("--trace", type=Path, default=DEFAULT_TRACE, help="Mooncake's conversation trace")
-    arguments = parser.parse_args()
+    arguments = parse_cases(parser, CASES)
     if not arguments.trace.is_file():
         print(f"Skipped: {arguments.trace} is absent. Give --trace, from github.com/kvcache-ai/Mooncake.")
         return
-    warnings.simplefilter("ignore", perfmodel.PerfmodelWarning)  # They concern accuracy, not speed.
-    peer = replay_peer(arguments.aisimulate, arguments.trace)
-    runs = [replay_ours(arguments.trace) for _ in range(REPEATS)]
-    times_s = [run.wall_s for run in runs]
-    ours = runs[0]._replace(wall_s=statistics.median(times_s))
-    print(f"{'':12}{'Replay s':>10}{'Completed':>11}{'Mean TTFT s':>13}{'Mean TPOT ms':>14}{'Hits':>8}")
+    if not (program := shutil.which(arguments.aisimulate)):
+        parser.error(f"{arguments.aisimulate} is not a program. Run `make .venv/peer/installed`.")
+    for cluster in dict.fromkeys(CASES[name][0] for name in arguments.cases):
+        peer, runs = replay_both(os.path.abspath(program), arguments.trace, cluster())
+        for _, field, subject in (CASES[name] for name in arguments.cases if CASES[name][0] is cluster):
+            ratios = [getattr(peer, field) / getattr(run, field) for run in runs]
+            print(
+                f"{subject} is {statistics.median(ratios):.1f}x as fast, by the median of {REPEATS} runs "
+                f"({min(ratios):.1f}x to {max(ratios):.1f}x)."
+            )
+
+
+def replay_both(program: str, trace: Path, cluster: Cluster) -> tuple[Replay, list[Replay]]:
+    """Prints what each side found. The first run of each may fill its caches."""
+    _, peer = (replay_peer(program, trace, cluster) for _ in range(2))
+    _, *runs = (replay_ours(trace, cluster) for _ in range(1 + REPEATS))
+    ours = Replay(*map(statistics.median, zip(*runs, strict=True)))
+    print(f"{'':12}{'Engine s':>10}{'Command s':>11}{'Completed':>11}{'TTFT s':>8}{'TPOT ms':>9}{'Hits':>8}")
     for name, side in (("AISimulate", peer), ("perfmodel", ours)):
         print(
-            f"{name:12}{side.wall_s:10.3f}{side.completed:11,}{side.mean_ttft_s:13.2f}"
-            f"{side.mean_tpot_s * 1e3:14.1f}{side.hit_rate:8.1%}"
+            f"{name:12}{side.engine_s:10.3f}{side.command_s:11.2f}{side.completed:11,}{side.mean_ttft_s:8.2f}"
+            f"{side.mean_tpot_s * 1e3:9.1f}{side.hit_rate:8.1%}"
         )
-    print(
-        f"perfmodel is {peer.wall_s / ours.wall_s:.0f}x as fast, by the median of {REPEATS} runs "
-        f"({peer.wall_s / max(times_s):.0f}x to {peer.wall_s / min(times_s):.0f}x)."
-    )
-    print("Its time is engine_s: laying out the trace and simulating, without reading, fitting or compiling.")
+    return peer, runs
 
 
 if __name__ == "__main__":

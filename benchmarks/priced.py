@@ -5,8 +5,8 @@ import warnings
 from typing import Any
 
 import perfmodel
-from perfmodel.analysis.metrics import PolicyMetrics
 from perfmodel.sim import POLICIES
+from perfmodel.study.metrics import PolicyMetrics
 
 MODELS = ("qwen2.5-72b-mha", "llama-3.1-70b", "llama-3.1-405b")
 PROTECTED_MODEL, PROTECTED_SHARES = "llama-3.1-70b", (0.5, 0.6, 0.7, 0.8)

@@ -9,13 +9,14 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from running import parse_cases
 
 from perfmodel import PerfmodelWarning
-from perfmodel.analysis.case import Case, open_case
-from perfmodel.analysis.ceiling import solve
-from perfmodel.analysis.comparison import run_policy
-from perfmodel.analysis.scenario import build_scenario
+from perfmodel.options.scenario import build_scenario
 from perfmodel.sim import load_policy
+from perfmodel.study.case import Case, open_case
+from perfmodel.study.ceiling import solve
+from perfmodel.study.comparison import run_policy
 from perfmodel.workload import PrefixTree, Trace
 
 COPIES = 10
@@ -63,14 +64,16 @@ def cost(job: Callable[[Case], object], case: Case) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--duration", default="12m", help="the first part of `mixed` that is repeated")
-    duration = parser.parse_args().duration
+    arguments = parse_cases(parser, JOBS)
+    duration = arguments.duration
     warnings.simplefilter("ignore", PerfmodelWarning)  # They concern accuracy, not speed.
     for load in OFFERED_LOADS:
         short = open_case(build_scenario({"trace": "mixed", "duration": duration, "offered_load": load}))
         long = replace(short, trace=tiled(short.trace, COPIES), work_s=short.work_s * COPIES)
         sizes = f"{len(short.trace):,} against {len(long.trace):,} requests"
         print(f"Offered load {load} on {short.replicas} replicas: {sizes}")
-        for name, job in JOBS.items():
+        for name in arguments.cases:
+            job = JOBS[name]
             (short_s, short_bytes), (long_s, long_bytes) = cost(job, short), cost(job, long)
             print(
                 f"  {name:8} time {long_s / short_s:4.1f}x ({short_s:.2f} s to {long_s:.2f} s), memory "

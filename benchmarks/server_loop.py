@@ -17,9 +17,9 @@ import numpy as np
 from tiny_llama import CHUNK, MISSING, find_server, serving, write_model
 
 import perfmodel
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.server import open_server
 from perfmodel.latency import StepTable
+from perfmodel.options.declared import Scenario
+from perfmodel.study.server import open_server
 
 UTILISATION, LIMIT = 0.4, 0.25
 RUNS, REQUESTS_A_RUN = 3, 30

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.harnesses import profile
+from perfmodel.viewing import Viewable, Views
 
 if TYPE_CHECKING:
     from perfmodel.api import (
         calibrate,
+        capacity,
         catalog,
         compare,
         export_trace,
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
         predict,
         reproduce,
         show_trace,
+        sweep,
         upper_bound,
         validate,
     )
@@ -27,6 +30,7 @@ __all__ = [
     "InputError",
     "PerfmodelWarning",
     "calibrate",
+    "capacity",
     "catalog",
     "compare",
     "export_trace",
@@ -36,19 +40,31 @@ __all__ = [
     "profile",
     "reproduce",
     "show_trace",
+    "sweep",
     "upper_bound",
     "validate",
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """Loads the numerical stack on first use, so that `--help` does not wait for it."""
-    if name not in __all__:
-        raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
-    from perfmodel import api
+if not TYPE_CHECKING:  # A type checker would take it to define every name.
 
-    return getattr(api, name)
+    def __getattr__(name: str) -> Any:
+        """Loads the numerical stack on first use, so that `--help` does not wait for it."""
+        if name not in __all__:
+            raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
+        from perfmodel import api
+
+        return getattr(api, name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _load_views() -> Views:
+    from perfmodel.notebook import views
+
+    return views
+
+
+Viewable.load_views = _load_views

@@ -2,7 +2,9 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 
 class InputError(ValueError):
@@ -17,8 +19,37 @@ class PerfmodelWarning(UserWarning):
     """The answer stands, but rests on something that the user should know."""
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, PerfmodelWarning, stacklevel=2)
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, PerfmodelWarning, stacklevel=2)
+    elif message not in collected:
+        collected.append(message)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """What this thread warns of in the block, which is then not shown."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def concerning(subject: str) -> Iterator[None]:
+    """Put `subject` before each error and warning of the block."""
+    try:
+        with collected_warnings() as messages:
+            yield
+    except InputError as error:
+        raise type(error)(f"{subject}: {error}") from None
+    for message in messages:
+        warn(f"{subject}: {message}")
 
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:

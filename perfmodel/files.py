@@ -1,7 +1,6 @@
-"""Atomic writes, the cache folder, and the small text files that people write."""
+"""Atomic writes, and the small text files that people write."""
 
 import codecs
-import hashlib
 import json
 import os
 import re
@@ -12,15 +11,15 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import platformdirs
+from weakref import WeakValueDictionary
 
 from perfmodel import limits
-from perfmodel.errors import InputError
+from perfmodel.errors import InputError, warn
 
 _TYPING_SLIPS = {
     "[\u2018\u2019\u201c\u201d\u201e]": 'Use straight quotes ("), not curly ones.',
@@ -34,24 +33,30 @@ _TYPING_SLIPS = {
 }
 
 
-def cache_dir() -> Path:
-    """Where fits and compiled code are kept. Everything in it can be rebuilt."""
-    return Path(os.environ.get("PERFMODEL_CACHE_DIR") or platformdirs.user_cache_dir("perfmodel"))
-
-
-def digest_of(*folders: Path) -> str:
-    """A hash of all the Python and TOML sources under `folders`, to key what is cached from them."""
-    digest = hashlib.sha256()
-    for folder in folders:
-        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.toml")]):
-            digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
+_NOT_SPACE = re.compile(r"\S")
 _SCRATCH = re.compile(r"\.perfmodel-[0-9a-f]{12}\.")
 _STALE_AFTER_S = 3600
 """A scratch file untouched for this long belongs to a run that was killed."""
 _pending: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("pending", default=None)
+
+
+@dataclass(eq=False)
+class HeldFile:
+    """Content in memory, which the readers of tables find by name for as long as this object lives."""
+
+    content: bytes
+
+
+_held: WeakValueDictionary[Path, HeldFile] = WeakValueDictionary()
+
+
+def hold(name: str, content: bytes) -> HeldFile:
+    """The name must follow from the content, since callers that hold the same one share it."""
+    return _held.setdefault(Path(name), HeldFile(content))
+
+
+def held_file(name: str | Path) -> HeldFile | None:
+    return _held.get(Path(name))
 
 
 @contextmanager
@@ -59,7 +64,7 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path that replaces the file `path` only if the block ends without an error."""
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".perfmodel-{uuid.uuid4().hex[:12]}.{target.name[-50:]}")
-    with _group() as pending, _writing(path):
+    with written_together() as pending, _writing(path):
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it exists and is not a regular file.")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -77,15 +82,8 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
 
 @contextmanager
-def written_together() -> Iterator[None]:
-    """No file written in the block replaces its target until all of them are whole on the disk."""
-    with _group():
-        yield
-
-
-@contextmanager
-def _group() -> Iterator[list[tuple[Path, Path]]]:
-    """The finished scratch files, each with its target. The outermost group renames them."""
+def written_together() -> Iterator[list[tuple[Path, Path]]]:
+    """No file written in the outermost block replaces its target until all of them are whole on the disk."""
     if (pending := _pending.get()) is not None:
         yield pending
         return
@@ -127,46 +125,44 @@ def _remove_stale_scratch(folder: Path, period: int) -> None:
                     (folder / name).unlink()
 
 
-def store_cached(path: Path, content: bytes) -> None:
-    """Write a cache entry under a checksum. An unwritable cache costs only time."""
-    with suppress(InputError), atomic_path(path) as scratch:
-        scratch.write_bytes(_seal(path, content) + b"\n" + content)
-
-
-def load_cached(path: Path) -> bytes | None:
-    """What `store_cached` wrote under this name. None if it is missing or has changed in any way."""
-    try:
-        seal, _, content = path.read_bytes().partition(b"\n")
-    except OSError:
-        return None
-    return content if seal == _seal(path, content) else None
-
-
-def _seal(path: Path, content: bytes) -> bytes:
-    return b"perfmodel-cache-1 " + hashlib.sha256(path.name.encode() + content).hexdigest().encode()
-
-
 def write_text(path: str | Path, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
+def as_utf8(source: str | Path, data: bytes) -> bytes:
+    """The text of a file that is in UTF-8, in Windows-1252, or in the encoding of its byte-order mark."""
+    data, encoding = data.removeprefix(codecs.BOM_UTF8), "utf-8"
+    # Most files are ASCII after any such mark. That is UTF-8 already, and needs no import or conversion.
+    if not data.isascii():
+        from bs4 import UnicodeDammit
+
+        # Latin-1 takes any bytes, which keeps the library from going on to guess.
+        text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
+        data, encoding = (text.unicode_markup or "").encode(), str(text.original_encoding)
+    if b"\0" in data[:4096]:
+        raise InputError(
+            f"{source} is not text: perhaps it is a workbook, an archive or damaged. "
+            "Save it as plain text in UTF-8, such as CSV for a table."
+        )
+    if not encoding.startswith("utf"):
+        warn(f"{source} is not UTF-8, so it is read as {encoding}. Save it as UTF-8.")
+    return data
+
+
 def read_text(path: str | Path) -> str:
-    """A small text file, in UTF-8 or (with its byte-order mark) UTF-16."""
+    """A small text file."""
     try:
         with open(path, "rb") as file:
             data = file.read(limits.MAX_SMALL_FILE_BYTES + 1)
-        if len(data) > limits.MAX_SMALL_FILE_BYTES:
-            raise InputError(
-                f"{path} is over the limit of {limits.MAX_SMALL_FILE_BYTES:,} bytes for a file of settings. "
-                "Check that it is the right file."
-            )
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    if len(data) > limits.MAX_SMALL_FILE_BYTES:
+        raise InputError(
+            f"{path} is over the limit of {limits.MAX_SMALL_FILE_BYTES:,} bytes for a file of settings. "
+            "Check that it is the right file."
+        )
+    return as_utf8(path, data).decode()
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -179,6 +175,25 @@ def read_toml(path: str | Path) -> dict[str, Any]:
 
 def read_json_object(path: str | Path) -> dict[str, Any]:
     return _parse(path, read_text(path), "JSON", lambda text: json.loads(text, object_pairs_hook=_distinct))
+
+
+def json_values(source: str, data: bytes) -> Iterator[tuple[int, Any]]:
+    """Each JSON value of a file that holds one or several in a row, after the line on which it starts."""
+    text, decoder, line, start, end = data.decode(), json.JSONDecoder(), 1, 0, 0
+    while found := _NOT_SPACE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except RecursionError:
+            raise _too_deep(source) from None
+        except ValueError as error:
+            # Python also refuses valid JSON, where a number has thousands of digits.
+            is_invalid = isinstance(error, json.JSONDecodeError)
+            fault = f"is not valid JSON ({error})" if is_invalid else "has too long a number"
+            raise InputError(
+                f"{source}, line {line}: the record that starts here {fault}. Correct or remove it."
+            ) from error
+        yield line, value
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -197,8 +212,10 @@ def _parse(path: str | Path, text: str, language: str, loads: Callable[[str], An
         value = loads(text)
     except RecursionError:
         raise _too_deep(path) from None
-    except ValueError as error:
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
         raise InputError(f"{path} is not valid {language}: {error}.{_slip(text, error)}") from error
+    except ValueError as error:
+        raise InputError(f"{path}: {str(error).partition(';')[0]}. Correct it.") from error
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold one JSON object, not a {type(value).__name__}.")
     level: list[Any] = [value]

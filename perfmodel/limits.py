@@ -3,6 +3,8 @@
 Each is far above real use. Input beyond one is refused, since it would exhaust memory or run for days.
 """
 
+from perfmodel_profiling import model_config
+
 # Files
 MAX_TABLE_BYTES = 2**32
 MAX_GZIP_RATIO = 200
@@ -22,17 +24,27 @@ MAX_POISSON_REQUESTS = 50_000_000
 MAX_MEASURED_REQUESTS = 10_000_000
 MAX_SPAN_S = 10**9
 
+# Demand
+MAX_DEMAND_ROWS = 2_000_000
+MAX_DEMAND_DAYS = 400
+MAX_DEMAND_RATE = 10**7
+MAX_MONTHS = 120
+MAX_STARTUP_S = 2 * 3600
+
 # Deployments
-MAX_LAYERS_OR_HEADS = 4096
-MAX_WIDTH = 2**24
+MAX_LAYERS_OR_HEADS = model_config.MAX_LAYERS_OR_HEADS
+MAX_WIDTH = model_config.MAX_WIDTH
 MAX_HARDWARE_FIGURE = 10**12
 MAX_CHUNK = 2**18
 MAX_BLOCK_SIZE = 4096
 MAX_KV_TOKENS = 2**40
 MAX_OFFLOAD_BYTES = 2**60
+MAX_DRAFT_TOKENS = 16
+MAX_DP_GPUS = 72  # In a replica with attention DP: one NVL72 rack.
 MAX_REPLICAS = 100_000
 MAX_PLANNED_REPLICAS = 4096
 MAX_CANDIDATES = 1000
+MAX_SWEPT = 1000
 
 # One simulation
 MAX_REPLICA_SLOTS = 2**28

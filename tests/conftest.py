@@ -20,7 +20,7 @@ def pytest_collection_modifyitems(items):
     first = [
         "sim/test_contract.py",
         "latency/",
-        "budget/",
+        "estimators/",
         "test_docs.py",
         "report/",
         "validation/",
@@ -42,7 +42,7 @@ def shared_data():
 @pytest.fixture(scope="session")
 def default_server():
     """Llama-3.1-70B on GB200, whose fits many tests share."""
-    from perfmodel.analysis.scenario import Scenario
-    from perfmodel.analysis.server import open_server
+    from perfmodel.options.declared import Scenario
+    from perfmodel.study.server import open_server
 
     return open_server(Scenario())

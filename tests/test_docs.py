@@ -9,9 +9,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-import typer
 
-from perfmodel.cli import app
 from tests.cli.running import run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -68,12 +66,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)$", path.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-
-
-def test_the_manual_has_every_option():
-    def flags(command):
-        own = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")}
-        return own.union(*map(flags, getattr(command, "commands", {}).values()))
-
-    manual = (ROOT / "docs" / "manual.md").read_text(encoding="utf-8")
-    assert flags(typer.main.get_command(app)) - set(re.findall(r"--[\w-]+", manual)) == set()

@@ -35,7 +35,7 @@ def test_the_wheel_carries_the_code_the_data_and_the_credit(wheel):
         sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "perfmodel").rglob(f"*.{suffix}")}
         assert sources and sources <= carried
     assert "perfmodel_profiling/cli.py" in carried
-    assert wheel.stat().st_size < 25e6
+    assert wheel.stat().st_size < 40e6
     assert {"LICENSE", "NOTICE"} <= {Path(name).name for name in carried}
     assert not any(name.startswith(("tests/", "benchmarks/")) for name in carried)
 

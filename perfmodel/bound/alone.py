@@ -1,9 +1,17 @@
-"""Lower limits on a request's latencies, whatever else the cluster does."""
+"""Lower limits on a request's latencies, whatever else the cluster does.
+
+Part 2 of the proof. Only a user that arrives by a request's first-token deadline can compute a block for it.
+The request must compute the m tokens after the longest such prefix itself, in k >= m / token budget steps.
+Let G be the non-decreasing convex hull of part 1's F with no decodes. Company never shortens a step, so by
+Jensen's inequality TTFT is at least k × G(m / k) + b × area. That is least at the larger of the fewest
+possible steps and m over G's most efficient chunk. Likewise, each decode takes at least a step of its own.
+A request whose limits are below these sums is never served. The rest are *feasible alone*.
+"""
 
 import numpy as np
 
 from perfmodel.bound.steps import DECODES, PREFILL, StepFloor, knots_within, lower_hull
-from perfmodel.bound.usage import prefill_usage
+from perfmodel.bound.usage import decode_steps, prefill_usage
 from perfmodel.workload.trace import Floats, Ints
 
 
@@ -20,14 +28,26 @@ def least_prefill_s(floor: StepFloor, hit_tokens: Ints, input_tokens: Ints) -> F
 
 
 def least_decode_s(floor: StepFloor, input_tokens: Ints, output_tokens: Ints) -> Floats:
-    """The least time from the first token to the last, one step each."""
-    table = floor.table
-    contexts = knots_within(table.decode.columns, 0, floor.limits.longest_context + 1)
-    counts = knots_within(table.decode.rows, 1, floor.limits.seats)
+    """The least time from the first token to the last."""
+    return least_steps_s(floor, *decode_steps(floor.limits, input_tokens, output_tokens))
+
+
+def least_steps_s(floor: StepFloor, first_context: Floats, steps: Ints) -> Floats:
+    """The least time of decodes whose contexts rise from `first_context` by `accept`, one step each.
+
+    A step's time never falls as its context grows, so it is at least the mean over the `accept` contexts up
+    to its own. Where those reach below 0, or only partly into a whole number, the time at 0 stands in.
+    """
+    table, limits = floor.table, floor.limits
+    contexts = knots_within(table.decode.columns, 0, limits.longest_context + 1)
+    counts = knots_within(table.decode.rows, 1, limits.seats)
     attention_s = table.decode(counts[:, None], contexts[None, :]).min(axis=0)
-    step_s = table.host_step_s + table.tokens(1) + table.sequences(1) + attention_s
-    end = input_tokens + output_tokens - 1
-    return _sum_below(contexts, step_s, end) - _sum_below(contexts, step_s, input_tokens)
+    step_s = table.host_step_s + table.tokens(limits.decode_tokens) + table.sequences(1) + attention_s
+    low = first_context + 1 - limits.accept
+    start = np.maximum(np.ceil(low), 0).astype(np.int64)
+    end = np.maximum(np.floor(low + steps * limits.accept), start).astype(np.int64)
+    whole_s = (_sum_below(contexts, step_s, end) - _sum_below(contexts, step_s, start)) / limits.accept
+    return whole_s + (steps - (end - start) / limits.accept) * step_s[0]
 
 
 def _sum_below(knots: Floats, values: Floats, end: Ints) -> Floats:

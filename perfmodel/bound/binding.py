@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from perfmodel.bound.certificate import Certificate
+from perfmodel.bound.pools import of_part
 from perfmodel.bound.reuse import DRAM, HBM, HOST_LINK, NVME, NVME_LINK
-from perfmodel.bound.steps import StepFloor, step_floor
+from perfmodel.bound.split import Split
+from perfmodel.bound.steps import USES, StepFloor, step_floor
 from perfmodel.bound.usage import Flags
 from perfmodel.spec import Deployment
 from perfmodel.workload.trace import Floats
@@ -14,6 +16,7 @@ from perfmodel.workload.trace import Floats
 # An interval is left out of a resource's periods if its price, or the resource's part in it, is slight.
 _SLIGHT_PRICE = 0.02
 _SLIGHT_PART = 0.1
+_SLIGHT_SHARE = 0.001
 
 _GB = 1e9
 _UNITS = {
@@ -39,7 +42,7 @@ _STORES = {
 class Binding:
     resource: str
     """`replica time`, `token budget`, `batch limit`, `HBM capacity`, `DRAM capacity`, `NVMe capacity`,
-    `host link` or `NVMe link`."""
+    `host link`, `NVMe link` or, between pools, `KV link`."""
     share: float
     """Of the priced capacity. The shares add up to 1."""
     periods_s: tuple[tuple[float, float], ...]
@@ -47,6 +50,12 @@ class Binding:
     unit: str
     worth: float
     """The share of the objective by which one more unit raises the bound, to first order."""
+    pool: str | None = None
+    """In a split cluster, whose resource it is: `prefill`, `decode` or `link`."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.pool} {self.resource}" if self.pool in ("prefill", "decode") else self.resource
 
 
 def what_binds(
@@ -58,7 +67,7 @@ def what_binds(
         "replica time": replicas,
         "token budget": floor.limits.chunk,
         "batch limit": floor.limits.seats,
-        "HBM capacity": floor.limits.kv_tokens / tokens_per_gb,
+        "HBM capacity": deployment.dp * floor.limits.kv_tokens / tokens_per_gb,
     }
     parts, time_price = _parts(floor, deployment.max_batch, usage), certificate.time_price
     bindings = []
@@ -80,6 +89,30 @@ def what_binds(
     return tuple(sorted(bindings, key=lambda binding: -binding.share))
 
 
+def what_binds_split(
+    split: Split, replicas: tuple[int, int], certificate: Certificate, usage: Floats
+) -> tuple[Binding, ...]:
+    """The same for the link and for each pool that has a price."""
+    link, lengths_s = split.link(*replicas), np.diff(certificate.edges_s)
+    *time_prices, byte_price = split.floor(link, *replicas).pool_prices(certificate.prices)
+    total = replicas[0] * certificate.per_replica
+    per_byte_per_s, bytes_per_s = float(byte_price @ lengths_s), float(min(split.ports(link) * replicas))
+    share = per_byte_per_s * bytes_per_s / total
+    periods_s = _periods(certificate.edges_s, _dear(byte_price, lengths_s))
+    found = [Binding("KV link", share, periods_s, "1 GB/s between the pools", _GB * per_byte_per_s, "link")]
+    for i, (pool, work) in enumerate({"prefill": split.prefill, "decode": split.decode}.items()):
+        store_prices = certificate.store_prices * (pool == "prefill")
+        own = replace(certificate, time_price=time_prices[i], store_prices=store_prices)
+        if part := replicas[i] * own.per_replica / total:
+            bindings = what_binds(
+                work.floor, split.deployments[i], replicas[i], own, of_part(pool, usage[:USES])
+            )
+            found += [replace(each, share=part * each.share, pool=pool) for each in bindings]
+    # A part's periods are dear beside its own mean, which says nothing if that is the solver's noise.
+    found = [each if each.share >= _SLIGHT_SHARE else replace(each, periods_s=()) for each in found]
+    return tuple(sorted(found, key=lambda binding: -binding.share))
+
+
 def _dear(price: Floats, lengths_s: Floats) -> Flags:
     """Where a price is not slight beside its mean, in which each interval counts for what it costs."""
     cost = price * lengths_s
@@ -88,10 +121,12 @@ def _dear(price: Floats, lengths_s: Floats) -> Flags:
 
 def _parts(floor: StepFloor, max_batch: int, usage: Floats) -> dict[str, Floats]:
     """Per interval, each limit's part of the busy time: twice what doubling it would save."""
-    limits = floor.limits
+    limits, width = floor.limits, floor.limits.decode_tokens
     doubled = {
-        "token budget": replace(limits, chunk=2 * limits.chunk, seats=min(max_batch, 2 * limits.chunk)),
-        "batch limit": replace(limits, seats=min(2 * max_batch, limits.chunk)),
+        "token budget": replace(
+            limits, chunk=2 * limits.chunk, seats=min(max_batch, 2 * limits.chunk // width)
+        ),
+        "batch limit": replace(limits, seats=min(2 * max_batch, limits.chunk // width)),
         "HBM capacity": replace(limits, kv_tokens=2 * limits.kv_tokens),
     }
     work_s = floor.work_s(usage)

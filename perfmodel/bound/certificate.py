@@ -1,13 +1,39 @@
-"""The bound that any prices prove, evaluated over every request."""
+"""The bound that any prices prove, evaluated over every request.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Part 3 of the proof, which takes reuse as free. Give each interval t any prices p(t) >= 0, and the tau(t) of
+part 1. Take any schedule on R replicas, spread each step's uses evenly over its duration, and let V be their
+priced total. At most R steps run at once, so
+
+    V <= R × sum of tau(t) × length(t)                                            (1)
+
+The cheapest cost of some work prices each use at its lowest in the work's window. For the set S that the
+schedule serves, all of the following work takes place, and no two pieces are the same work:
+
+- Each request's own prompt tokens, in its prefill window: those that it shares with nobody, and the block
+  that holds its last token.
+- Each request's decodes, in the stretches that `pacing` cuts. Any cut is valid.
+- One computation of each shared run of blocks v with a user in S. It starts after the first user's arrival,
+  and ends by the first-token deadline of every user in S. A block that ends some prompt is left out of v.
+
+So v costs at least wide(v), its cheapest cost from its first user's arrival to the last first-token deadline
+of its feasible users. If its first user is in S, it costs at least narrow(v) >= wide(v), its cheapest cost
+in that user's prefill window. Let cost(r) be the cheapest cost of r's own tokens and stretches, plus
+narrow(v) - wide(v) for each v that r is first to use. Then
+
+    V >= sum of cost(r) over S + sum of wide(v) over the runs with a user in S    (2)
+
+By (1) and (2), the value of S is at most the right side of (1), plus the most by which the value of any set
+of feasible requests exceeds the right side of (2) for that set. That sum is the certificate. The runs form a
+tree, so one pass from its leaves finds the maximum exactly. A certificate is linear and non-decreasing in R,
+so one that is below the target at some count rules out all smaller counts too.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from perfmodel.bound.demand import Demand
 from perfmodel.bound.reuse import STORES, gap_cost
-from perfmodel.bound.steps import USES
 from perfmodel.bound.windows import cheapest_cost
 from perfmodel.workload.trace import Floats
 
@@ -41,22 +67,41 @@ class Certificate:
 
 def free_certificate(demand: Demand, feasible_share: float) -> Certificate:
     """What holds when nothing has a price."""
-    prices, store_prices = np.zeros((USES, 0)), np.zeros((STORES, 0))
+    prices, store_prices = np.zeros((demand.uses, 0)), np.zeros((STORES, 0))
     return Certificate(np.zeros(1), prices, np.zeros(0), store_prices, demand.store_capacity, feasible_share)
 
 
-def certify(
-    demand: Demand,
-    value: Floats,
-    edges_s: Floats,
-    prices: Floats,
-    store_prices: Floats | None = None,
-    best_for_replicas: int | None = None,
-) -> Certificate:
-    """Weak duality, for any prices at all. The first edge must be no later than the first arrival.
+@dataclass(frozen=True, eq=False)
+class Costs:
+    """What the requests cost at some prices, whatever they are worth."""
 
-    With `best_for_replicas`, all prices are first scaled by the factor that bounds that count most tightly.
-    """
+    demand: Demand
+    prices: Certificate
+    """With an endless surplus, so that it proves nothing by itself."""
+    of_request: Floats
+    of_node: Floats
+
+    def scaled(self, by: float) -> "Costs":
+        """Every cost is proportional to the prices, so none has to be found again."""
+        rows = {name: by * getattr(self.prices, name) for name in ("prices", "time_price", "store_prices")}
+        return Costs(self.demand, replace(self.prices, **rows), by * self.of_request, by * self.of_node)
+
+    def certificate(self, value: Floats) -> Certificate:
+        return replace(self.prices, surplus=_best_surplus(self.demand, value - self.of_request, self.of_node))
+
+    def tightest(self, value: Floats, replicas: int) -> "Costs":
+        """Scaled to bound this count most tightly. The share is convex in the factor: it has one valley."""
+        from scipy.optimize import minimize_scalar
+
+        def share(octaves: float) -> float:
+            return self.scaled(2**octaves).certificate(value).share(replicas)
+
+        best = minimize_scalar(share, bounds=(-2, 2), options={"xatol": 0.02})
+        return self.scaled(2 ** float(best.x)) if best.fun < share(0) else self
+
+
+def costs_at(demand: Demand, edges_s: Floats, prices: Floats, store_prices: Floats | None = None) -> Costs:
+    """For any prices at all. The first edge must be no later than the first arrival."""
     prices = _usable(prices)
     store_prices = np.zeros((STORES, len(edges_s) - 1)) if store_prices is None else _usable(store_prices)
     gaps = gap_cost(demand.gaps, edges_s, prices, store_prices)
@@ -64,31 +109,9 @@ def certify(
     dearest_gap = np.zeros(len(demand.shared.parent))
     np.maximum.at(dearest_gap, demand.gaps.node, gaps)
     node_cost = np.maximum(cheapest_cost(demand.shared.claims, edges_s, prices) - dearest_gap, 0.0)
-    cost, time_price = _request_cost(demand, edges_s, prices, gaps), demand.floor.time_price(prices)
-
-    def scaled(by: float) -> Certificate:
-        # Every cost is proportional to the prices, so none has to be found again.
-        surplus = _best_surplus(demand, value - by * cost, by * node_cost)
-        capacity = demand.store_capacity
-        return Certificate(edges_s, by * prices, by * time_price, by * store_prices, capacity, surplus)
-
-    return scaled(1.0) if best_for_replicas is None else _tightest(scaled, best_for_replicas)
-
-
-def _tightest(scaled: Callable[[float], Certificate], replicas: int) -> Certificate:
-    """The share is convex in the factor, so it has one valley."""
-    from scipy.optimize import minimize_scalar
-
-    best = minimize_scalar(
-        lambda octaves: scaled(2**octaves).share(replicas), bounds=(-2, 2), options={"xatol": 0.02}
-    )
-    return min(scaled(1.0), scaled(2 ** float(best.x)), key=lambda found: found.share(replicas))
-
-
-def request_cost(demand: Demand, certificate: Certificate) -> Floats:
-    edges_s, prices = certificate.edges_s, certificate.prices
-    gaps = gap_cost(demand.gaps, edges_s, prices, certificate.store_prices)
-    return _request_cost(demand, edges_s, prices, gaps)
+    time_price = demand.floor.time_price(prices)
+    priced = Certificate(edges_s, prices, time_price, store_prices, demand.store_capacity, np.inf)
+    return Costs(demand, priced, _request_cost(demand, edges_s, prices, gaps), node_cost)
 
 
 def _usable(prices: Floats) -> Floats:
@@ -96,9 +119,10 @@ def _usable(prices: Floats) -> Floats:
 
 
 def _request_cost(demand: Demand, edges_s: Floats, prices: Floats, gaps: Floats) -> Floats:
-    prefill = cheapest_cost(demand.claims[0], edges_s, prices)
-    decodes = demand.stretches.cost(edges_s, prices, len(prefill))
-    return prefill + decodes + np.bincount(demand.gaps.user, gaps, len(prefill))
+    requests = len(demand.feasible)
+    whole = sum(cheapest_cost(claims, edges_s, prices) for claims in demand.claims[:-1])
+    decodes = demand.stretches.cost(edges_s, prices, requests)
+    return whole + decodes + np.bincount(demand.gaps.user, gaps, requests)
 
 
 def _best_surplus(demand: Demand, surplus: Floats, node_cost: Floats) -> float:

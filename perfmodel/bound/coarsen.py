@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from perfmodel.bound.certificate import Certificate, request_cost
-from perfmodel.bound.demand import PREFILL_USES, Demand
+from perfmodel.bound.certificate import Certificate, Costs
+from perfmodel.bound.demand import Demand
 from perfmodel.bound.reuse import Gaps
-from perfmodel.bound.steps import USES, StepFloor
+from perfmodel.bound.steps import CONTEXT, DECODES, OWNED, PREFILL_USES, Floor
 from perfmodel.bound.windows import even_rates, intervals
 from perfmodel.workload.trace import Floats, Ints
 
@@ -46,7 +47,7 @@ def even_load(demand: Demand) -> Load:
         by_clock = np.searchsorted(edges_s, np.linspace(0, edges_s[-1], _FINE_INTERVALS // 4)[1:])
         edges_s = edges_s[np.unique(np.concatenate([by_rank, by_clock - 1, by_clock]))]
 
-    usage = np.zeros((USES, len(edges_s) - 1))
+    usage = np.zeros((demand.uses, len(edges_s) - 1))
     for claims in demand.claims:
         usage[claims.uses] = even_rates(claims.amounts, claims.start_s, claims.end_s, edges_s)
     usage *= np.diff(edges_s)
@@ -88,24 +89,25 @@ def choose_edges(load: Load, replicas: int, count: int, earlier: Certificate | N
     return load.edges_s[np.unique(np.concatenate([[0, len(weight)], closes + 1, stands_alone]))]
 
 
-def choose_groups(demand: Demand, value: Floats, edges_s: Floats, earlier: Certificate | None) -> Ints:
+def choose_groups(demand: Demand, value: Floats, edges_s: Floats, earlier: Costs | None) -> Ints:
     """Requests that arrive in the same interval and give a like value for their cost."""
-    amounts = demand.amounts()
+    amounts = demand.amounts
     cost = work_s = demand.floor.best_card(amounts.sum(axis=1)) @ amounts + np.finfo(float).eps
-    if earlier is not None and earlier.per_replica > 0:
+    if earlier is not None and earlier.prices.per_replica > 0:
         # A little of the plain work still ranks those whose windows were free.
-        priced = request_cost(demand, earlier)
-        cost = priced + 0.05 * work_s * earlier.per_replica / earlier.edges_s[-1]
+        cost = earlier.of_request + 0.05 * work_s * earlier.prices.per_replica / earlier.prices.edges_s[-1]
 
     slot = np.searchsorted(edges_s, demand.claims[0].start_s, side="right") - 1
-    order = np.lexsort((value / cost, slot))
-    slot = slot[order]
+    # Requests are in order of arrival, and many short sorts are faster than one long one.
+    starts, worth = np.flatnonzero(np.diff(slot, prepend=-1)), value / cost
+    parts = zip(starts, np.split(worth, starts[1:]), strict=True)
+    order = np.concatenate([start + np.argsort(part, kind="stable") for start, part in parts])
     # A band holds little work and little value, and is narrowest where the choice to drop is made:
     # among the worst, or around the earlier prices' break-even point.
     places = [np.sqrt(_share_before(amount[order], slot)) for amount in (work_s, value)]
     if cost is not work_s:
-        places.append(np.arctan(2 * np.log(value / cost)[order]) / np.pi + 0.5)
-    bands = max(_GROUPS_PER_INTERVAL * len(edges_s), _FEWEST_GROUPS) // len(np.unique(slot))
+        places.append(np.arctan(2 * np.log(worth[order])) / np.pi + 0.5)
+    bands = max(_GROUPS_PER_INTERVAL * len(edges_s), _FEWEST_GROUPS) // len(starts)
     band = (np.mean(places, axis=0) * bands).astype(np.int64)
     group = np.empty(len(order), np.int64)
     group[order] = np.cumsum(np.diff(slot * (bands + 1) + band, prepend=-1) != 0) - 1
@@ -153,9 +155,9 @@ def choose_classes(gaps: Gaps, edges_s: Floats) -> GapClasses:
     return GapClasses(edges_s, of_gap, position, start_s, arrival_s, open_s, close_s)
 
 
-def choose_cards(floor: StepFloor, usages: Floats) -> Floats:
+def choose_cards(floor: Floor, usages: Floats) -> Floats:
     """A few cards, among which each column of `usages` finds nearly its best."""
-    work_s = floor.cards.T @ usages
+    work_s = floor.cards.T @ floor.apart(usages)
     work_s = work_s[:, work_s.any(axis=0)]
     fit = work_s / work_s.max(axis=0)
     chosen: list[int] = []
@@ -168,11 +170,7 @@ def choose_cards(floor: StepFloor, usages: Floats) -> Floats:
 
 def likely_usages(demand: Demand) -> Floats:
     """The whole trace's usage, from all decode to all prefill, and with shorter and longer contexts."""
-    total = demand.amounts().sum(axis=1)
-    return np.transpose(
-        [
-            total * [prefill, prefill, 1 - prefill, (1 - prefill) * context, (1 - prefill) * context]
-            for prefill in (0, 0.2, 0.35, 0.5, 0.65, 0.8, 1)
-            for context in (0.5, 1, 2)
-        ]
-    )
+    prefill, context = np.array(list(product((0, 0.2, 0.35, 0.5, 0.65, 0.8, 1), (0.5, 1, 2)))).T
+    parts = np.tile(prefill, (demand.uses, 1))
+    parts[DECODES], parts[[CONTEXT, OWNED]] = 1 - prefill, (1 - prefill) * context
+    return demand.amounts.sum(axis=1)[:, None] * parts

@@ -1,6 +1,5 @@
 """The grouped linear program. It only proposes prices: no error here can make the bound invalid."""
 
-import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -8,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from perfmodel.bound.coarsen import GapClasses
-from perfmodel.bound.demand import PREFILL_USES, Demand
+from perfmodel.bound.demand import Demand
 from perfmodel.bound.reuse import DRAM, HBM, HOST_LINK, LINKS, NVME, NVME_LINK, STORES, TIERS
-from perfmodel.bound.steps import USES
+from perfmodel.bound.steps import PREFILL_USES
 from perfmodel.bound.windows import intervals
 from perfmodel.workload.trace import Floats, Ints
 
@@ -83,7 +82,7 @@ class _Program:
         import cvxpy as cp
 
         self.edges_s, self.cards, self.slots = edges_s, cards, len(edges_s) - 1
-        self.use_s, total = cards.max(axis=1), demand.amounts().sum(axis=1)
+        self.use_s, total = cards.max(axis=1), demand.amounts.sum(axis=1)
         if classes is not None:
             total[PREFILL_USES] += demand.gaps.recomputed().sum(axis=1)
         self.unit_s = float(self.use_s @ total) / self.slots
@@ -115,7 +114,7 @@ class _Program:
         return (np.where(found > _NOISE * found[HBM].max(), found, 0.0) * self.store_unit)[:, self.period]
 
     def usage(self) -> Floats:
-        usage = np.zeros((USES, self.slots))
+        usage = np.zeros((len(self.use_s), self.slots))
         for use, constraint in self.priced:
             usage[use] += np.maximum(constraint.dual_value, 0) * self.unit_s / self.use_s[use]
         return usage
@@ -190,10 +189,15 @@ class _Program:
 def _solves(problem: "Problem", options: dict[str, Any]) -> bool:
     from cvxpy import SolverError
 
-    with warnings.catch_warnings(), suppress(SolverError):
-        warnings.filterwarnings("ignore", "Solution may be inaccurate")
-        problem.solve(**options)
-    return problem.status in ("optimal", "optimal_inaccurate")
+    # In steps, since `problem.solve` warns of inaccuracy, and one thread cannot mute a warning for itself.
+    settings = {name: value for name, value in options.items() if name != "solver"}
+    with suppress(SolverError):
+        data, chain, inverse = problem.get_problem_data(options["solver"], solver_opts=settings)
+        solution = chain.invert(chain.solve_via_data(problem, data, solver_opts=settings), inverse)
+        if solution.status in ("optimal", "optimal_inaccurate"):
+            problem.unpack(solution)
+            return True
+    return False
 
 
 def _windows(start_s: Floats, end_s: Floats, edges_s: Floats) -> tuple[Ints, Ints]:
@@ -203,6 +207,10 @@ def _windows(start_s: Floats, end_s: Floats, edges_s: Floats) -> tuple[Ints, Int
     """
     singles = len(edges_s)
     first, stop = intervals(start_s, end_s, edges_s)
+    # There are far fewer pairs of intervals than windows, so counting finds them faster than sorting.
+    pair = first * (singles + 1) + stop
+    occurs = np.bincount(pair) > 0
+    first, stop = np.divmod(np.flatnonzero(occurs), singles + 1)
     parts = singles if singles <= _EXACT_INTERVALS else _WINDOW_PARTS
     grain = 1 << (np.frexp(np.maximum((stop - first) // parts, 1))[1] - 1)
     free = stop == singles
@@ -223,4 +231,4 @@ def _windows(start_s: Floats, end_s: Floats, edges_s: Floats) -> tuple[Ints, Int
         return number[low, high]
 
     numbers = np.array([visit(*divmod(key, singles + 1)) for key in distinct.tolist()])
-    return numbers[which], np.array(halves, np.int64).reshape(-1, 2).T
+    return numbers[which][np.cumsum(occurs)[pair] - 1], np.array(halves, np.int64).reshape(-1, 2).T

@@ -1,4 +1,42 @@
-"""What it costs to carry a shared block from one user to the next: Eq. 2's tiers and links."""
+"""What it costs to carry a shared block from one user to the next: Eq. 2's tiers and links.
+
+Part 4 of the proof. Give each interval five more prices q(t) >= 0: for a token-second in HBM, DRAM and NVMe,
+and for a token over the host link and the NVMe link. Let K be one replica's five capacities, and W the
+priced total of what a schedule holds and moves. No capacity is exceeded, so
+
+    W <= R × sum of K . q(t) × length(t)                                          (3)
+
+Order a run's feasible users by arrival. If user j arrives after the first-token deadlines of all those
+before it, its *gap* runs from the last of these deadlines to its arrival. Its *span* starts with the gap and
+ends at its own deadline. If j is served, each token of the run adds to V + W, inside the span, at least the
+least of the following. Holding is priced over the gap, and the rest at the span's lowest prices.
+
+- Kept: holding it in HBM.
+- From DRAM: holding it in the cheaper of HBM and DRAM in each interval, and the host link.
+- From NVMe: holding it in the cheapest of all three, and both links.
+- Recomputed: one prefill token and its causal area.
+
+To see this, note that the token is in some replica's HBM during j's prefill, and follow that copy back to
+the step that computed it. If that step began inside the span, the token was recomputed. Otherwise the copy
+is in some tier throughout the gap. If that is not always HBM, take a moment when it is lower down. No
+transfer to HBM is then under way, since that would count against HBM, so one crosses a host link later in
+the span. If the copy is ever in NVMe during the gap, it crosses an NVMe link for the same reason.
+
+Call the sum over the run's tokens gap(j, v). A token's area grows with its place in the prompt, so the sum
+is taken as an integral over places, which is no larger because a minimum of linear costs is concave.
+
+Nothing is charged twice. One run's spans do not overlap. A run leaves out any block that ends a prompt.
+Owned context is paid for in (1) and token-seconds in (3), each of which holds by itself, and running
+requests are charged nothing in (3). The run's one computation ends by the deadline of the first served user
+i, before any later span. If i is the first user it has no gap, and v costs at least narrow(v) plus the
+served users' gaps. Otherwise gap(i, v) may stand for that very computation, and v costs at least the later
+served users' gaps plus the larger of wide(v) and gap(i, v). That is at least gap(i, v) + entry(v), where
+
+    entry(v) = max(0, wide(v) - the largest gap(j, v) of any user)
+
+So (2) holds for V + W, with entry(v) in place of wide(v) and each request's gaps added to its cost. The
+certificate gains the right side of (3).
+"""
 
 from dataclasses import dataclass
 
@@ -41,7 +79,8 @@ def store_capacity(deployment: Deployment) -> Floats:
     blocks = np.array([deployment.kv_blocks, deployment.dram_blocks, deployment.nvme_blocks], np.float64)
     links = deployment.links
     bytes_per_s = np.array([links[name].bytes_per_s if name in links else 0.0 for name in ("host", "nvme")])
-    return np.append(blocks * deployment.block_size, bytes_per_s / deployment.kv_bytes_per_token)
+    of_rank = np.append(blocks * deployment.block_size, bytes_per_s / deployment.kv_bytes_per_token)
+    return deployment.dp * of_rank
 
 
 def gap_cost(gaps: Gaps, edges_s: Floats, prices: Floats, store_prices: Floats) -> Floats:

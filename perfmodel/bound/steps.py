@@ -1,5 +1,30 @@
-"""A convex under-estimate of the step table, and the rate cards that no feasible step undercuts."""
+"""A convex under-estimate of the step table, and the rate cards that no feasible step undercuts.
 
+Part 1 of the proof. For any prices p >= 0 of the uses, `StepFloor.time_price` returns a tau with
+p . uses <= tau × seconds for every feasible step.
+
+Choose a, b >= 0 such that a chunk's attention takes at least a × q + b × area. Within a cell of the table,
+the difference of the two sides is linear in c and concave in q, so it is least at a corner, and every
+corner that the trace can reach is checked. The table is non-decreasing, a step with chunks has at least one
+more sequence than decodes, and its `mixed` cost is never negative. So a step of d decodes of w tokens each,
+C context and n prefill tokens takes at least F + b × area, where
+
+    F = host + tokens(w × d + n) + decode(d, C) + sequences(d)                       if n = 0
+    F = host + tokens(w × d + n) + decode(d, C) + sequences(d + 1) + launch + a × n  otherwise
+
+Two served owners of one block have disjoint windows, so a step owns at most its decodes' states, plus the
+lesser of C and the KV capacity that those leave. For each d, F is a piecewise-linear function of n plus one
+of C. The corner steps pair the vertices of their lower convex hulls, taken apart for n = 0 and on each side
+of that capacity. Every d up to 128 is listed. Above that, the first count to reach each knot and the count
+before it are, so F is linear in d between neighbours, whose ranges of n and C are widened to cover the counts
+between. Each feasible step is thus a convex combination of corner steps that uses at least as much and has
+no greater F.
+
+Let tau be the largest of p . uses / F over the corners, and of the area's price / b. The inequality is
+linear, and holds at each corner and for the area, so it holds for the step.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -7,38 +32,88 @@ from itertools import product
 import numpy as np
 
 from perfmodel.errors import InputError
-from perfmodel.latency.table import Floats, StepTable
+from perfmodel.portable.step_table import Floats, StepTable
+from perfmodel.sim.acceptance import mean_gain
 from perfmodel.spec import Deployment
 
 # The rows of every usage and price array: tokens prefilled, their causal area in token pairs,
 # decodes, the context tokens that those read, and the part of that context that they own in HBM.
 PREFILL, AREA, DECODES, CONTEXT, OWNED = range(5)
 USES = 5
+PREFILL_USES = [PREFILL, AREA]
+DECODE_USES = [DECODES, CONTEXT, OWNED]
 _STEP_USES = [PREFILL, DECODES, CONTEXT, OWNED]
 
 # Decode counts are listed one by one up to here, and beyond it in steps of this ratio.
 _EVERY_COUNT_UP_TO = 128
 _COUNT_RATIO = 1.03
+_BISECTIONS = 30
 
 
 @dataclass(frozen=True)
 class StepLimits:
-    """What makes a step feasible. All but `seats` are in tokens."""
+    """What makes a step feasible. All but `seats` are in tokens, and for one rank."""
 
     chunk: int
     seats: int
     kv_tokens: int
     longest_prompt: int
     longest_context: int
+    decode_tokens: int = 1
+    """What a decode takes of a step: its own token and its drafts."""
+    accept: float = 1.0
+    state_tokens: int = 0
+    """What each running request holds beside its context."""
 
     @classmethod
     def of(cls, deployment: Deployment, longest_prompt: int, longest_context: int) -> "StepLimits":
-        kv_tokens = deployment.kv_capacity_tokens
-        return cls(deployment.chunk, deployment.seats, kv_tokens, longest_prompt, longest_context)
+        return cls(
+            deployment.chunk,
+            deployment.seats,
+            deployment.kv_capacity_tokens,
+            longest_prompt,
+            longest_context,
+            1 + deployment.draft_tokens,
+            mean_gain(deployment.accept),
+            state_tokens(deployment),
+        )
+
+    @property
+    def most_requests(self) -> int:
+        return min(self.seats, self.kv_tokens // self.state_tokens) if self.state_tokens else self.seats
+
+
+def state_tokens(deployment: Deployment) -> int:
+    """What a request with a recurrent state holds beside its context. Other models' windows are free."""
+    return deployment.window_blocks * deployment.block_size if deployment.model.linear else 0
+
+
+class Floor(ABC):
+    """What one replica can deliver in a second, as the rate cards that none of its work undercuts."""
+
+    @property
+    @abstractmethod
+    def cards(self) -> Floats:
+        """The extreme rate cards, one a column: seconds per use. Any valid card is below a mix of them."""
+
+    @abstractmethod
+    def time_price(self, prices: Floats) -> Floats:
+        """The price check: per column, the least price of a second at which no work makes a profit."""
+
+    def apart(self, usage: Floats) -> Floats:
+        """The columns of usage, cut into the parts that draw on different capacities."""
+        return usage
+
+    def best_card(self, usage: Floats) -> Floats:
+        return self.cards[:, np.argmax(usage @ self.cards)]
+
+    def work_s(self, usage: Floats) -> Floats:
+        """The least replica time that can deliver each column of usage."""
+        return (self.cards.T @ usage).max(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
-class StepFloor:
+class StepFloor(Floor):
     """Every feasible step takes at least some mixture of `corners`, plus `area_s` per unit of its area."""
 
     table: StepTable
@@ -50,14 +125,12 @@ class StepFloor:
     corner_s: Floats
 
     def time_price(self, prices: Floats) -> Floats:
-        """The price check: per column, the least price of a second at which no step makes a profit."""
         per_second = self.corners / self.corner_s
         least = np.array([(column @ per_second).max() for column in prices.T])
         return np.maximum(least, prices[AREA] / max(self.area_s, np.finfo(float).tiny))
 
     @cached_property
     def cards(self) -> Floats:
-        """The extreme rate cards, one a column: seconds per use. Any valid card is below a mix of them."""
         from scipy.spatial import HalfspaceIntersection
 
         per_second = (self.corners[_STEP_USES] / self.corner_s).T
@@ -74,30 +147,22 @@ class StepFloor:
         cards[AREA] = self.area_s
         return cards
 
-    def best_card(self, usage: Floats) -> Floats:
-        return self.cards[:, np.argmax(usage @ self.cards)]
-
-    def work_s(self, usage: Floats) -> Floats:
-        """The least replica time that can deliver each column of usage."""
-        return (self.cards.T @ usage).max(axis=0)
-
 
 def step_floor(table: StepTable, limits: StepLimits, area_per_token: float) -> StepFloor:
     """The under-estimate that is tightest for prompts with this mean causal area per token."""
     attention_token_s, area_s = _attention_plane(table, limits, area_per_token)
-    counts = _decode_counts(table, limits.seats)
+    counts = _decode_counts(table, limits)
     fewest, most = np.append(0, counts[:-1] + 1), np.append(counts[1:] - 1, counts[-1])
     rows = [
-        (prefill, count, context, seconds + attention_token_s * prefill + decode_s)
+        (prefill, count, context, owned, seconds + attention_token_s * prefill + decode_s)
         for count, low, high in zip(counts.tolist(), fewest.tolist(), most.tolist(), strict=True)
-        for (prefill, seconds), (context, decode_s) in product(
-            _prefill_corners(table, limits, count, low), _context_corners(table, limits, count, high)
+        for (prefill, seconds), (context, owned, decode_s) in product(
+            _prefill_corners(table, limits, count, low), _context_corners(table, limits, count, low, high)
         )
     ]
-    prefill, decodes, context, corner_s = np.array(rows).T
+    prefill, decodes, context, owned, corner_s = np.array(rows).T
     if not corner_s.min() > 0:
         raise InputError("The step table gives some step no time at all. Fit it again from positive timings.")
-    owned = np.minimum(context, limits.kv_tokens)
     corners = np.array([prefill, np.zeros_like(prefill), decodes, context, owned])
     return StepFloor(table, limits, area_per_token, area_s, corners, corner_s)
 
@@ -122,31 +187,26 @@ def knots_within(knots: Floats, low: float, high: float) -> Floats:
 
 def _attention_plane(table: StepTable, limits: StepLimits, area_per_token: float) -> tuple[float, float]:
     """Seconds per token and per unit of causal area that no chunk's attention undercuts."""
-    from scipy.optimize import minimize_scalar
-
     sizes = knots_within(table.prefill.rows, 1, min(limits.chunk, limits.longest_prompt))[:, None]
     cached = knots_within(table.prefill.columns, 0, limits.longest_prompt - 1)[None, :]
     token_s, token_area = table.prefill(sizes, cached) / sizes, cached + sizes / 2
 
-    def intercept_s(area_s: float) -> float:
-        return float((token_s - area_s * token_area).min())
-
     # A steeper plane needs a lower intercept, which must leave every step a positive time.
     totals = knots_within(table.tokens.knots, 1, limits.chunk)
     spare_s = ((table.host_step_s + table.tokens(totals)) / totals).min() / 2
-    steepest = max(float(((token_s + spare_s) / token_area).min()), 0.0)
-    best = minimize_scalar(
-        lambda part: -intercept_s(part * steepest) - part * steepest * area_per_token,
-        bounds=(0, 1),
-        options={"xatol": 1e-8},
-    )
-    area_s = float(best.x) * steepest
-    return intercept_s(area_s), area_s
+    low, high = 0.0, max(float(((token_s + spare_s) / token_area).min()), 0.0)
+    # A mean token's cost is concave in the slope, and rises while the plane rests on a chunk of less area.
+    for _ in range(_BISECTIONS):
+        area_s = (low + high) / 2
+        resting = (token_s - area_s * token_area).argmin()
+        low, high = (area_s, high) if token_area.flat[resting] < area_per_token else (low, area_s)
+    return float((token_s - area_s * token_area).min()), area_s
 
 
-def _decode_counts(table: StepTable, seats: int) -> Floats:
+def _decode_counts(table: StepTable, limits: StepLimits) -> Floats:
     """Counts between which the table is linear in the decodes, with or without a chunk beside them."""
-    knots = np.concatenate([table.tokens.knots, table.sequences.knots, table.decode.rows, [seats]])
+    seats, reaching = limits.most_requests, np.ceil(table.tokens.knots / limits.decode_tokens)
+    knots = np.concatenate([reaching, table.sequences.knots, table.decode.rows, [seats]])
     sparse = np.exp(np.arange(np.log(_EVERY_COUNT_UP_TO), np.log(seats), np.log(_COUNT_RATIO))).round()
     return knots_within(np.concatenate([np.arange(_EVERY_COUNT_UP_TO), sparse, knots, knots - 1]), 0, seats)
 
@@ -155,24 +215,28 @@ def _prefill_corners(
     table: StepTable, limits: StepLimits, decodes: float, fewest: float
 ) -> list[tuple[float, float]]:
     """(Prefill tokens, seconds without attention), for corners that stand for `fewest` decodes or more."""
-    corners = []
+    corners, width = [], limits.decode_tokens
+    taken = decodes * width
     if decodes:
-        corners.append((0.0, float(table.host_step_s + table.tokens(decodes) + table.sequences(decodes))))
+        corners.append((0.0, float(table.host_step_s + table.tokens(taken) + table.sequences(decodes))))
     if decodes < limits.seats:
-        reach = min(limits.chunk, fewest + (limits.seats - fewest) * limits.longest_prompt)
-        totals = knots_within(table.tokens.knots, decodes + 1, reach)
+        reach = min(
+            limits.chunk, fewest * width + (limits.seats - fewest) * max(limits.longest_prompt, width)
+        )
+        totals = knots_within(table.tokens.knots, taken + 1, reach)
         fixed_s = table.host_step_s + table.prefill_launch_s + table.sequences(decodes + 1)
-        corners += lower_hull(totals - decodes, fixed_s + table.tokens(totals))
+        corners += lower_hull(totals - taken, fixed_s + table.tokens(totals))
     return corners
 
 
 def _context_corners(
-    table: StepTable, limits: StepLimits, decodes: float, most: float
-) -> list[tuple[float, float]]:
-    """(Context, seconds of decode attention), for corners that stand for up to `most` decodes."""
+    table: StepTable, limits: StepLimits, decodes: float, fewest: float, most: float
+) -> list[tuple[float, float, float]]:
+    """(Context, owned, seconds of decode attention), for corners of `fewest` to `most` decodes."""
     reach = most * limits.longest_context
     # Owned tokens stop growing at the KV capacity, so each side of it has its own hull.
-    full = min(reach, limits.kv_tokens)
+    full = min(reach, limits.kv_tokens - fewest * limits.state_tokens)
     sides = [knots_within(table.decode.columns, low, high) for low, high in ((0, full), (full, reach))]
     below, above = (lower_hull(context, table.decode(decodes, context)) for context in sides)
-    return below + above[1:]
+    states = decodes * limits.state_tokens
+    return [(context, min(context, full) + states, seconds) for context, seconds in below + above[1:]]

@@ -1,17 +1,23 @@
 """What a trace's requests must use, whenever they run, and its cost at the rate card."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from perfmodel.bound.steps import AREA, PREFILL, StepFloor, StepLimits, step_floor
-from perfmodel.latency.table import StepTable
+from perfmodel.bound.ranks import lone_rank, rank_share
+from perfmodel.bound.steps import AREA, DECODES, OWNED, PREFILL, StepFloor, StepLimits, step_floor
+from perfmodel.errors import InputError, unknown_name
+from perfmodel.portable.step_table import StepTable
+from perfmodel.sim.acceptance import fewest_steps
+from perfmodel.sim.split import as_run, first_tokens
 from perfmodel.spec import Deployment
 from perfmodel.workload.prefixes import compact_prefixes, end_of, node_starts, over_users
-from perfmodel.workload.trace import Floats, Ints, PrefixTree, Trace
+from perfmodel.workload.trace import Flags, Floats, Ints, PrefixTree, Trace
 
-Flags = NDArray[np.bool_]
+OBJECTIVES = ("requests", "tokens")
+
+Role = Literal["both", "prefill", "decode"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,7 @@ class RateCard:
     causal_pair_s: float
     """Per pair of a prefilled token and a token that it attends to."""
     decode_s: float
+    """Per step of one request, with its drafts."""
     context_token_s: float
     """Per cached token that a decode reads."""
     owned_token_s: float
@@ -34,6 +41,7 @@ class Usage:
 
     trace: Trace
     accepted: Flags
+    limits: StepLimits
     tree: PrefixTree
     """The whole blocks that accepted requests share."""
     first_user: Ints
@@ -47,8 +55,9 @@ class Usage:
 
     def with_decodes(self, borrowed_tokens: Ints) -> Floats:
         """All five uses of each request, given the prompt tokens that others may hold in HBM for it."""
-        decodes = np.where(self.accepted, self.trace.output_tokens - 1, 0)
-        return np.vstack([self.prefill, decode_usage(self.trace.input_tokens, decodes, borrowed_tokens)])
+        outputs = np.where(self.accepted, self.trace.output_tokens, 1)
+        decodes = decode_steps(self.limits, self.trace.input_tokens, outputs)
+        return np.vstack([self.prefill, decode_usage(self.limits, *decodes, borrowed_tokens)])
 
     def total(self) -> Floats:
         """All five uses of the trace, with each shared block held by its first user."""
@@ -56,29 +65,54 @@ class Usage:
         return self.with_decodes(end_of(self.tree, self.tree.leaf) - first_used.astype(np.int64)).sum(axis=1)
 
     def floor(self, deployment: Deployment, table: StepTable) -> StepFloor:
-        prompts = self.trace.input_tokens[self.accepted]
-        contexts = prompts + self.trace.output_tokens[self.accepted] - 2
-        limits = StepLimits.of(deployment, int(prompts.max(initial=1)), int(contexts.max(initial=1)))
+        """Under the replica time that each rank's batch costs."""
+        usual_tokens = self._usual_tokens() if deployment.dp > 1 else 0.0
+        return self._under(rank_share(table, deployment.dp, deployment.chunk, usual_tokens))
+
+    def lone_floor(self, table: StepTable) -> StepFloor:
+        """Under the time that a request spends in each step. With one rank it is `floor`."""
+        return self._under(lone_rank(table))
+
+    def _under(self, table: StepTable) -> StepFloor:
         total = self.prefill.sum(axis=1)
-        return step_floor(table, limits, total[AREA] / max(total[PREFILL], 1.0))
+        return step_floor(table, self.limits, total[AREA] / max(total[PREFILL], 1.0))
+
+    def _usual_tokens(self) -> float:
+        """Those of a rank's mean batch, if the trace took as few as its limits allow."""
+        total, limits = self.total(), self.limits
+        tokens = total[PREFILL] + limits.decode_tokens * total[DECODES]
+        steps = max(tokens / limits.chunk, total[DECODES] / limits.seats, total[OWNED] / limits.kv_tokens, 1)
+        return float(tokens / steps)
 
 
-def trace_usage(trace: Trace, deployment: Deployment) -> Usage:
+def trace_usage(trace: Trace, deployment: Deployment, role: Role = "both") -> Usage:
+    """A prefill pool stops at each request's first token, and a decode pool is given each prompt's KV."""
+    if role == "prefill":
+        trace = first_tokens(trace)
+    elif role == "decode":
+        deployment = as_run(deployment)
     accepted = trace.input_tokens + trace.output_tokens <= deployment.longest_request
-    leaf = np.where(accepted & deployment.prefix_caching, trace.prefixes.leaf, -1)
-    block = deployment.block_size
-    tree = compact_prefixes(replace(trace, prefixes=replace(trace.prefixes, leaf=leaf)), block)
+    cached, block, sharing = accepted & deployment.prefix_caching, deployment.block_size, trace
+    if not cached.all():
+        sharing = replace(
+            trace, prefixes=replace(trace.prefixes, leaf=np.where(cached, trace.prefixes.leaf, -1))
+        )
+    tree = compact_prefixes(sharing, block)
     own_from = np.minimum(end_of(tree, tree.leaf), (trace.input_tokens - 1) // block * block)
 
     # A prompt that ends with a node computes that node's last block itself, which may serve the others.
     charged_end, shares = tree.end.copy(), tree.leaf >= 0
     np.minimum.at(charged_end, tree.leaf[shares], own_from[shares])
-    node_prefill = prefill_usage(node_starts(tree), charged_end)
+    prefills = role != "decode"
+    node_prefill = prefill_usage(node_starts(tree), charged_end) * prefills
 
     first_user = over_users(tree, np.arange(len(trace)), np.minimum, len(trace))
     first_used = np.array([np.bincount(first_user, row, len(trace)) for row in node_prefill])
-    prefill = prefill_usage(own_from, trace.input_tokens) * accepted + first_used
-    return Usage(trace, accepted, tree, first_user, own_from, node_prefill, prefill)
+    prefill = prefill_usage(own_from, trace.input_tokens) * (accepted & prefills) + first_used
+    prompts = trace.input_tokens[accepted]
+    contexts = prompts + trace.output_tokens[accepted] - 2
+    limits = StepLimits.of(deployment, int(prompts.max(initial=1)), int(contexts.max(initial=1)))
+    return Usage(trace, accepted, limits, tree, first_user, own_from, node_prefill, prefill)
 
 
 def prefill_usage(start: Ints, end: Ints) -> Floats:
@@ -87,11 +121,35 @@ def prefill_usage(start: Ints, end: Ints) -> Floats:
     return np.array([tokens, tokens * (start + end) / 2])
 
 
-def decode_usage(first_context: Ints, decodes: Ints, borrowed_tokens: Ints) -> Floats:
+def decode_steps(limits: StepLimits, input_tokens: Ints, output_tokens: Ints) -> tuple[Floats, Ints]:
+    """(c, n): a request has at least n decodes, and the j-th of its last n reads c + j × a tokens or more.
+
+    Here j starts at 0, and a is `accept`. With a whole a, every decode yields a tokens. Otherwise
+    `sim.acceptance` has the first i yield fewer than i × a + 1, which gives n. It has the last i yield fewer
+    than i × a + 2, so before them the context is above input + output - 1 - i × a - 2.
+    """
+    steps = fewest_steps(output_tokens - 1, limits.accept)
+    if limits.accept % 1 == 0:
+        return input_tokens.astype(np.float64), steps
+    return input_tokens + output_tokens - 3 - steps * limits.accept, steps
+
+
+def decode_usage(limits: StepLimits, first_context: Floats, decodes: Ints, borrowed_tokens: Ints) -> Floats:
     """The count, the context and the owned context of a request's consecutive decodes."""
     count = decodes.astype(np.float64)
-    context = count * (first_context + (count - 1) / 2)
-    return np.array([count, context, context - count * borrowed_tokens])
+    context = np.maximum(count * (first_context + limits.accept * (count - 1) / 2), 0.0)
+    owned = np.maximum(context - count * borrowed_tokens, 0.0) + count * limits.state_tokens
+    return np.array([count, context, owned])
+
+
+def objective_weights(trace: Trace, objective: str, values: Floats | None = None) -> Floats:
+    """What each request counts for."""
+    if objective not in OBJECTIVES:
+        raise unknown_name("objective", objective, OBJECTIVES)
+    values = np.ones(len(trace)) if values is None else np.asarray(values, dtype=np.float64)
+    if values.shape != (len(trace),) or not ((values > 0) & np.isfinite(values)).all():
+        raise InputError(f"Give one finite value above 0 for each of the {len(trace):,} requests.")
+    return values * trace.output_tokens if objective == "tokens" else values
 
 
 def rate_card(trace: Trace, deployment: Deployment, table: StepTable) -> RateCard:
@@ -100,7 +158,7 @@ def rate_card(trace: Trace, deployment: Deployment, table: StepTable) -> RateCar
     return RateCard(*usage.floor(deployment, table).best_card(usage.total()).tolist())
 
 
-def offered_work_s(trace: Trace, deployment: Deployment, table: StepTable) -> float:
+def offered_work_s(trace: Trace, deployment: Deployment, table: StepTable, role: Role = "both") -> float:
     """Replica-seconds at the rate card, with an infinite free prefix cache. Rejected requests add none."""
-    usage = trace_usage(trace, deployment)
+    usage = trace_usage(trace, deployment, role)
     return float(usage.floor(deployment, table).work_s(usage.total()))

@@ -1,4 +1,4 @@
-"""How the command ends when it is cut short: by Ctrl-C, a closed pipe or a full disk."""
+"""How the command ends when it is cut short: by Ctrl-C, SIGTERM, a closed pipe or a full disk."""
 
 import errno
 import os
@@ -9,21 +9,25 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NoReturn
 
-INTERRUPTED, CLOSED_PIPE, NO_ROOM = 130, 141, 2
+CLOSED_PIPE, NO_ROOM = 141, 2
+_SIGNALLED = 128
+"""The status after a signal is this plus its number, as in a shell."""
 GRACE_S = 0.8
-"""The time that Python has to unwind and tidy up after Ctrl-C."""
+"""The time that Python has to unwind and tidy up after Ctrl-C or SIGTERM."""
 _FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 interrupted = threading.Event()
+_heard: list[int] = []
 
 
 @contextmanager
 def cleanly() -> Iterator[None]:
     """For the whole life of a process, from its main thread."""
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        _watch_for_ctrl_c()
+    defaults = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    _watch_for([number for number, default in defaults.items() if signal.getsignal(number) is default])
     try:
         try:
             yield
@@ -33,7 +37,7 @@ def cleanly() -> Iterator[None]:
     except BaseException as error:
         # A library may have turned the KeyboardInterrupt into any other error.
         if interrupted.is_set():
-            sys.exit(INTERRUPTED)
+            _leave(_heard[0])
         if not isinstance(error, OSError) or error.errno not in (errno.EPIPE, *_FULL):
             raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
@@ -44,35 +48,37 @@ def cleanly() -> Iterator[None]:
         sys.exit(NO_ROOM)
 
 
-def _watch_for_ctrl_c() -> None:
+def _watch_for(numbers: list[signal.Signals]) -> None:
     """Python runs a handler only between bytecodes, but writes to the wakeup socket at once."""
     heard, told = socket.socketpair()
     told.setblocking(False)
     signal.set_wakeup_fd(told.detach())
-    signal.signal(signal.SIGINT, _interrupt)
-    threading.Thread(target=_end_if_stuck, args=(heard,), daemon=True).start()
+    for number in numbers:
+        signal.signal(number, _interrupt)
+    threading.Thread(target=_end_if_stuck, args=(heard, numbers), daemon=True).start()
 
 
-def _interrupt(*_: object) -> None:
+def _interrupt(number: int, _: object) -> None:
     if not interrupted.is_set():  # A second Ctrl-C must not break off the tidying.
+        _heard.append(number)
         interrupted.set()
         # In a callback from LLVM, the exception would be printed and then dropped.
         sys.unraisablehook = lambda _: None
         raise KeyboardInterrupt
 
 
-def _end_if_stuck(heard: socket.socket) -> None:
+def _end_if_stuck(heard: socket.socket, numbers: list[signal.Signals]) -> None:
     """A solver or the compiler may not return for minutes. Writes are atomic, so leaving loses nothing."""
-    while heard.recv(1)[0] != signal.SIGINT:
+    while (number := heard.recv(1)[0]) not in numbers:
         pass
     time.sleep(GRACE_S)
+    _leave(number)
+
+
+def _leave(number: int) -> NoReturn:
+    """Without Python's own shutdown, which a thread that returns from a solver meanwhile can crash."""
     try:
-        if processes := sys.modules.get("multiprocessing"):
-            for worker in processes.active_children():
-                worker.terminate()
-            # Releases the workers' semaphores, which would otherwise be reported as leaked.
-            sys.modules["multiprocessing.util"]._run_finalizers(0)
         if os.isatty(2):
             os.write(2, _SHOW_CURSOR)
     finally:
-        os._exit(INTERRUPTED)
+        os._exit(_SIGNALLED + number)

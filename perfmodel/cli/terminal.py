@@ -1,4 +1,4 @@
-"""Printing. Results go to stdout; progress, warnings, assumptions and errors go to stderr."""
+"""What a command prints beside its page. JSON goes to stdout; all the rest goes to stderr."""
 
 import json
 import warnings
@@ -7,51 +7,24 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
-from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
 from perfmodel import progress
 from perfmodel.cli import stopping
 from perfmodel.errors import InputError, PerfmodelWarning
-from perfmodel.report.wording import Rows
+from perfmodel.report.terminal import styled
 
 BAD_INPUT = 2
-_WIDE_ENOUGH = 10_000
-
-
-def _text(text: str, style: str = "") -> Text:
-    """No markup, and no control character that a terminal would obey."""
-    return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in text), style)
-
-
-def say(text: str = "", style: str = "") -> None:
-    Console().print(_text(text, style), soft_wrap=True)
 
 
 def _aside(label: str, text: str, style: str) -> None:
     if not stopping.interrupted.is_set():  # What fails or warns after Ctrl-C does so because of it.
-        Console(stderr=True).print(_text(f"{label}: ", style) + _text(text), soft_wrap=True)
+        Console(stderr=True).print(styled(f"{label}: ", style) + styled(text), soft_wrap=True)
 
 
 def state_assumptions(assumptions: Iterable[str]) -> None:
     for line in assumptions:
         _aside("Assumed", line, "dim")
-
-
-def table(rows: Rows) -> None:
-    """Never narrower than its figures: a wrapped line can be read, a cut number cannot."""
-    header, *body = rows
-    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for position, name in enumerate(header):
-        shown.add_column(_text(name), justify="right" if position else "left", no_wrap=True)
-    for row in body:
-        shown.add_row(*map(_text, row))
-    console = Console(width=_WIDE_ENOUGH)
-    console.print()
-    console.print(shown)
 
 
 def print_json(value: dict[str, Any]) -> None:
@@ -65,9 +38,11 @@ def _bar(description: str) -> Iterator[progress.Update]:
         _aside("Working", description, "dim")
         yield lambda done, total: None
         return
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True) as bar:
-        task = bar.add_task(_text(description).plain, total=None)
+        task = bar.add_task(styled(description).plain, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 

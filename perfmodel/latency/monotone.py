@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from perfmodel.latency.table import Floats
+from perfmodel.portable.step_table import Floats
 
 _SWEEPS = 200
 _SETTLED = 1e-6

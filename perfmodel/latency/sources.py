@@ -3,15 +3,21 @@
 import hashlib
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from perfmodel.errors import InputError
-from perfmodel.spec import Deployment, Hardware
+from perfmodel.spec import Gpu, StepShape
+from perfmodel.spec.backend import BACKENDS, DEFAULT_BACKEND
 
 SHIPPED = Path(__file__).parent / "data"
 SUFFIXES = (".parquet", ".csv", ".csv.gz", ".jsonl", ".jsonl.gz")
 MEASURED_RUN = ".run.csv"
 """How the name of a replayed trace ends. It may lie beside timings, and is for `validate`."""
+BLACKWELL = ("b300", "gb300", "gb200", "b200")
+# Within a generation, neighbours are the most alike.
+_GENERATIONS = (BLACKWELL, ("h200", "h100"), ("a100",))
 
 
 def timing_files(paths: Sequence[str | Path]) -> list[Path]:
@@ -33,16 +39,60 @@ def _tables_under(folder: Path) -> list[Path]:
     return sorted(path for path in named if path.is_file() and not path.name.endswith(MEASURED_RUN))
 
 
-def lenders(hardware: Hardware) -> list[str]:
+class Shipped(NamedTuple):
+    """The tables that were measured on one catalog GPU with one engine."""
+
+    gpu: str
+    backend: str = DEFAULT_BACKEND
+
+    def path(self, family: str) -> Path:
+        engine = "" if self.backend == DEFAULT_BACKEND else self.backend
+        return SHIPPED / self.gpu / engine / f"{family}.parquet"
+
+
+@cache
+def shipped_families() -> dict[Shipped, tuple[str, ...]]:
+    """What is measured, for each GPU and engine that has anything."""
+    found: dict[Shipped, tuple[str, ...]] = {}
+    for path in sorted(SHIPPED.glob("*/**/*.parquet")):
+        source = Shipped(*path.parent.relative_to(SHIPPED).parts)
+        found[source] = (*found.get(source, ()), path.stem)
+    return found
+
+
+def timed_gpus(hardware: Gpu) -> list[str]:
     """The catalog GPUs whose shipped timings stand for `hardware`: its own kind, or else all."""
-    names = sorted(folder.name for folder in SHIPPED.iterdir() if folder.is_dir())
+    names = sorted({source.gpu for source in shipped_families()})
     return [hardware.kind] if hardware.kind in names else names
 
 
-def timings_digest(deployment: Deployment, timings: Sequence[str | Path] = ()) -> str:
-    """A hash of the shipped and the user's timing files for `deployment`: contents, not names or dates."""
+def shipped_sources(hardware: Gpu, family: str, backend: str = DEFAULT_BACKEND) -> list[Shipped]:
+    """The table that stands for this family, if any does. A GPU that was never timed pools several.
+
+    Kernels differ more between generations of GPUs than between engines, and least within a generation.
+    """
+    kind, engines = hardware.kind, [backend, *BACKENDS]
+    having = [source for source, families in shipped_families().items() if family in families]
+    if timed_gpus(hardware) != [kind]:
+        nearest = min((source.backend for source in having), key=engines.index, default=None)
+        return [source for source in having if source.backend == nearest]
+    place = {gpu: (age, i) for age, gpus in enumerate(_GENERATIONS) for i, gpu in enumerate(gpus)}
+
+    def distance(source: Shipped) -> tuple[int, ...]:
+        ages, steps = (abs(a - b) for a, b in zip(place[source.gpu], place[kind], strict=True))
+        return ages, source.backend != backend, steps, engines.index(source.backend)
+
+    return sorted(having, key=distance)[:1]
+
+
+def timings_digest(shape: StepShape, timings: Sequence[str | Path] = ()) -> str:
+    """A hash of the shipped and the user's timing files for `shape`: contents, not names or dates."""
     digest = hashlib.sha256()
-    shipped = timing_files([SHIPPED / name for name in lenders(deployment.hardware)])
+    shipped = [
+        source.path(family)
+        for family in sorted(set().union(*shipped_families().values()))
+        for source in shipped_sources(shape.hardware, family, shape.backend_name)
+    ]
     for path in [*shipped, *timing_files(timings)]:
         try:
             with path.open("rb") as file:

@@ -1,21 +1,23 @@
 """A fitted step-time model with its errors and caveats, and its form as plain JSON."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from perfmodel.errors import InputError
 from perfmodel.files import check_format_version
-from perfmodel.latency.calibration import Basis, ErrorBars
-from perfmodel.latency.host import HostOverheads
-from perfmodel.latency.table import Curve, Floats, StepTable, Surface
+from perfmodel.latency.calibration import VERSION_1_ERROR_BARS, Basis, ErrorBars
+from perfmodel.latency.host import HostOverheads, LayerMix
+from perfmodel.portable import UNVERSIONED_GRAPH_TOKENS
+from perfmodel.portable.step_table import StepTable
+from perfmodel.portable.stored import table_from_dict, table_to_dict
+from perfmodel.spec import Deployment
 from perfmodel.spec.base import Spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class KernelScore(Spec):
@@ -49,6 +51,10 @@ class _Stored(Spec):
     measured: MeasuredRange
     notes: list[str]
     layers: PositiveInt = 1
+    graph_tokens: PositiveInt = UNVERSIONED_GRAPH_TOKENS
+    mix: LayerMix = LayerMix()
+    async_scheduling: bool = False
+    overlaps_host: bool = False
     basis: Basis = "shipped"
     host: HostOverheads = HostOverheads()
     calibrated_on: str = ""
@@ -70,18 +76,50 @@ class StepModel:
     """The user's file that `host` was fitted to, if any."""
     error_bars: ErrorBars | None = None
     """None for the shipped ones."""
+    graph_tokens: int = UNVERSIONED_GRAPH_TOKENS
+    """The largest step that launches no kernels of its own."""
+    mix: LayerMix = LayerMix()  # noqa: RUF009 - it is frozen
+    async_scheduling: bool = False
+    overlaps_host: bool = True
+    """False in version 1, whose overheads are what the GPU waited for under either kind of scheduling."""
+
+    @property
+    def hides_host(self) -> bool:
+        """Whether the host's work on a step is done while the GPU runs the one before."""
+        return self.async_scheduling and self.overlaps_host
 
     @cached_property
     def table(self) -> StepTable:
-        return self.host.applied_to(self.gpu_table, self.layers)
+        table = self.host.applied_to(
+            self.gpu_table, self.layers, self.graph_tokens, self.mix, self.hides_host
+        )
+        return table.rising_for_ever()
+
+    def run_as(self, deployment: Deployment) -> "StepModel":
+        """One fit serves every version, batch limit and kind of scheduling."""
+        graph_tokens, is_async = deployment.graph_tokens, deployment.async_scheduling
+        if (graph_tokens, is_async) == (self.graph_tokens, self.async_scheduling):
+            return self
+        return replace(self, graph_tokens=graph_tokens, async_scheduling=is_async)
 
     def range_notes(
-        self, longest_context: int, *, step_tokens: int = 0, decodes: int = 0, total_context: int = 0
+        self,
+        longest_context: int,
+        *,
+        step_tokens: int = 0,
+        decodes: int = 0,
+        total_context: int = 0,
+        prefills: bool = True,
     ) -> list[str]:
         """A sentence for each size that goes beyond the timings. `total_context` is one step's."""
         measured = self.measured
         checks = (
-            ("Prefill attention was", measured.prompt_tokens, longest_context, "tokens of context"),
+            (
+                "Prefill attention was",
+                measured.prompt_tokens,
+                longest_context * prefills,
+                "tokens of context",
+            ),
             ("Decode attention was", measured.context, longest_context, "tokens of context"),
             ("Decode attention was", measured.decodes, decodes, "decodes a step"),
             ("Decode attention was", measured.total_context, total_context, "cached tokens a step"),
@@ -97,11 +135,15 @@ class StepModel:
     def to_dict(self) -> dict[str, Any]:
         return {
             "format_version": FORMAT_VERSION,
-            "table": {name: _plain(part) for name, part in vars(self.gpu_table).items()},
+            "table": table_to_dict(self.gpu_table),
             "kernels": {family: score.model_dump() for family, score in self.kernels.items()},
             "measured": self.measured.model_dump(),
             "notes": list(self.notes),
             "layers": self.layers,
+            "graph_tokens": self.graph_tokens,
+            "mix": self.mix.model_dump(),
+            "async_scheduling": self.async_scheduling,
+            "overlaps_host": self.overlaps_host,
             "basis": self.basis,
             "host": self.host.model_dump(),
             "calibrated_on": self.calibrated_on,
@@ -116,46 +158,10 @@ class StepModel:
         check_format_version(str(source), "step model", data.get("format_version"), FORMAT_VERSION)
         try:
             stored = _Stored.parse(data)
-            table = _step_table(stored.table)
+            table = table_from_dict(stored.table)
         except (ValueError, TypeError, OverflowError) as error:
             raise InputError(f"{source}: {str(error).rstrip('.')}. Run `perfmodel fit` again.") from None
         rest = {name: value for name, value in stored if name not in ("format_version", "table", "notes")}
+        if stored.format_version == 1:
+            rest["error_bars"] = stored.error_bars or VERSION_1_ERROR_BARS
         return cls(gpu_table=table, notes=tuple(stored.notes), **rest)
-
-
-def _plain(part: Curve | Surface | float) -> Any:
-    if isinstance(part, Curve | Surface):
-        return {name: values.tolist() for name, values in vars(part).items()}
-    return float(part)
-
-
-def _step_table(stored: dict[str, Any]) -> StepTable:
-    kinds: dict[str, Any] = {field.name: field.type for field in fields(StepTable)}
-    needed = [field.name for field in fields(StepTable) if field.default is MISSING]
-    if not set(needed) <= stored.keys() <= kinds.keys():
-        raise ValueError(f"table must have the keys {', '.join(needed)}, and none but {', '.join(kinds)}")
-    return StepTable(**{name: _part(name, kinds[name], part) for name, part in stored.items()})
-
-
-def _part(name: str, kind: Any, stored: Any) -> Any:
-    if kind is float:
-        if not isinstance(stored, float):
-            raise ValueError(f"table.{name} must be a number of seconds")
-        return stored
-    keys = [field.name for field in fields(kind)]
-    if not isinstance(stored, dict) or stored.keys() != set(keys):
-        raise ValueError(f"table.{name} must have exactly the keys {', '.join(keys)}")
-    *axes, seconds = (np.array(stored[key], dtype=np.float64) for key in keys)
-    if not all(map(_are_knots, axes)):
-        raise ValueError(f"table.{name} needs two or more whole-number knots that rise from 0")
-    if seconds.shape != tuple(map(len, axes)) or not np.isfinite(seconds).all():
-        raise ValueError(f"table.{name} needs a finite time for each knot")
-    if seconds[0].any() or any((np.diff(seconds, axis=axis) < 0).any() for axis in range(seconds.ndim)):
-        raise ValueError(f"table.{name} needs times that start at 0 and never fall")
-    return kind(*axes, seconds)
-
-
-def _are_knots(knots: Floats) -> bool:
-    if knots.ndim != 1 or len(knots) < 2 or not np.isfinite(knots).all():
-        return False
-    return bool(knots[0] == 0 and (np.diff(knots) > 0).all() and (knots == knots.round()).all())

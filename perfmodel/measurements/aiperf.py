@@ -7,9 +7,9 @@ import numpy as np
 
 from perfmodel.errors import warn
 from perfmodel.measurements.latencies import plausible, time_per_output_token_s
-from perfmodel.measurements.pacing import closed_loop_clients
+from perfmodel.measurements.pacing import closed_loop_clients, closed_loop_note
 from perfmodel.measurements.records import MeasuredRun, Requests
-from perfmodel.workload.aiperf import WARM_UP, Record, read_records, section, sharing_notes
+from perfmodel.workload.aiperf import WARM_UP, Record, read_records, section
 from perfmodel.workload.documents import bad_value, number
 
 _PER_SECOND = {
@@ -36,7 +36,8 @@ def read_run(source: str, data: bytes) -> MeasuredRun:
     # A request that failed still held its client for a while.
     clients = _clients([record for record in records if record.left_out != WARM_UP])
     work = Requests(trace, timed=True, clients=clients)
-    return MeasuredRun(source, {}, "", work, ttft_s, tpot_s, notes=_notes(served, clients))
+    notes = (closed_loop_note(clients), *trace.notes) if clients else trace.notes
+    return MeasuredRun(source, {}, "", work, ttft_s, tpot_s, notes=notes)
 
 
 def _clients(records: list[Record]) -> int | None:
@@ -47,18 +48,14 @@ def _clients(records: list[Record]) -> int | None:
     return closed_loop_clients(start_s, end_s)
 
 
-def _notes(served: list[Record], clients: int | None) -> tuple[str, ...]:
-    notes = []
-    if clients:
-        notes.append(f"Each request starts as another ends: a closed loop with a concurrency of {clients:,}.")
-    return (*notes, *sharing_notes(served))
-
-
 def _seconds(place: str, metrics: dict[str, Any], key: str) -> float:
     if metrics.get(key) is None:
         return math.nan
     metric = section(place, metrics, key, " with a value and a unit")
-    per_second = _PER_SECOND.get(str(metric.get("unit")).lower())
-    if per_second is None:
-        raise bad_value(place, f"the unit of {key}", metric.get("unit"), "ns, us, ms or s")
-    return number(place, key, metric.get("value")) / per_second
+    return number(place, key, metric.get("value")) / per_second(place, key, metric.get("unit"))
+
+
+def per_second(place: str, key: str, unit: object) -> float:
+    if str(unit).lower() not in _PER_SECOND:
+        raise bad_value(place, f"the unit of {key}", unit, "ns, us, ms or s")
+    return _PER_SECOND[str(unit).lower()]

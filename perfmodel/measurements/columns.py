@@ -1,12 +1,14 @@
 """Columns that go by several names, may have empty cells, or carry their unit in their name."""
 
+import re
 from collections.abc import Iterable
+from datetime import date
 
 import numpy as np
 
 from perfmodel.errors import InputError
-from perfmodel.measurements.records import Floats
 from perfmodel.tabular import Table
+from perfmodel.workload.trace import Floats
 
 
 def find_column(table: Table, spellings: Iterable[str]) -> str | None:
@@ -27,7 +29,8 @@ def seconds(table: Table, *stems: str) -> Floats:
         for stem in stems:
             if stem in table:
                 raise InputError(
-                    f"{table.source}: the column {stem} has no unit. Rename it {stem}_ms or {stem}_s."
+                    f"{table.source}: the column {stem} has no unit. Rename it {stem}_ms or {stem}_s, "
+                    f"or give --column {stem}_ms={stem} or --column {stem}_s={stem}."
                 )
         return np.full(len(table), np.nan)
     return table.numbers(column) / (1000 if column.endswith("_ms") else 1)
@@ -58,3 +61,12 @@ def optional_texts(table: Table, spellings: Iterable[str]) -> list[str | None]:
         return [None] * len(table)
     index, labels = table.labels(column)
     return [labels[at] or None for at in index]
+
+
+def day_of(stamp: object) -> date | None:
+    """Of a stamp that begins as 2026-03-25 or 20260325 does. Any other is only a label."""
+    match = re.match(r"(\d{4})-?(\d\d)-?(\d\d)(?!\d)", str(stamp))
+    try:
+        return match and date(*map(int, match.groups()))
+    except ValueError:
+        return None

@@ -3,8 +3,7 @@
 import numpy as np
 
 from perfmodel.errors import warn
-from perfmodel.measurements.records import Floats
-from perfmodel.workload.trace import Ints
+from perfmodel.workload.trace import Floats, Ints
 
 
 def time_per_output_token_s(decode_s: Floats, output_tokens: Ints) -> Floats:

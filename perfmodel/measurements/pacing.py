@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from perfmodel.measurements.records import Floats
+from perfmodel.workload.trace import Floats
 
 # Assumed: the longest that a closed-loop client takes to send its next request.
 _TURNAROUND_S = 0.025
@@ -20,3 +20,7 @@ def closed_loop_clients(start_s: Floats, end_s: Floats) -> int | None:
     opened_together = starts[clients - 1] - starts[0] <= 0.5 * (ends[0] - starts[0])
     pauses_s = starts[clients:] - ends[:-clients]
     return clients if opened_together and 0 <= pauses_s.min() <= pauses_s.max() <= longest_pause_s else None
+
+
+def closed_loop_note(clients: int) -> str:
+    return f"Each request starts as another ends: a closed loop with a concurrency of {clients:,}."

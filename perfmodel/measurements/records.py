@@ -1,14 +1,29 @@
 """What a file of measurements holds. The work that was sent is kept apart from what was measured."""
 
 from dataclasses import dataclass
-from typing import Any
+from datetime import date
+from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from perfmodel.workload import Trace
+from perfmodel.workload.trace import Floats, Trace
 
-Floats = NDArray[np.float64]
+LENGTH_SPREAD = 0.2
+"""Benchmarks mostly draw lengths from this share under the nominal ones, up to them."""
+
+Lengths = tuple[int, int]
+"""The least and the most tokens, between which lengths are uniform."""
+Statistic = Literal["mean", "median"]
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Prompts in groups that share their first tokens."""
+
+    shared_tokens: int
+    groups: int
+    prompts: int | None
+    """How many different prompts there are. None where each request has its own."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +41,22 @@ class Load:
     burstiness: float = 1.0
     """The shape of the gamma distribution of gaps between arrivals, as in `vllm bench serve`."""
     requests: int | None = None
+    input_range: Lengths | None = None
+    output_range: Lengths | None = None
+    duration_s: float | None = None
+    """How long requests were sent for, where their number is not stated."""
+    is_cut_off: bool = False
+    """As in GuideLLM, only requests that ended within the duration count, and TPOT is weighted by tokens."""
+    repeats: Repeats | None = None
+
+    @property
+    def mean_tokens(self) -> tuple[float, float]:
+        """Input and output, where lengths that are only nominal have the usual spread."""
+        share = 1 - LENGTH_SPREAD / 2 if self.nominal and not self.repeats else 1.0
+        return (
+            self.input_tokens * (1.0 if self.input_range else share),
+            self.output_tokens * (1.0 if self.output_range else share),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +70,15 @@ class Requests:
     clients: int | None = None
     request_rate: float | None = None
     burstiness: float = 1.0
+
+
+@dataclass(frozen=True)
+class Missing:
+    """Something that a file does not record, and that no default can stand for."""
+
+    options: tuple[str, ...]
+    """Any one of these supplies it."""
+    remedy: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +96,19 @@ class MeasuredRun:
     """AIConfigurator's prediction, where the file has one."""
     peer_tpot_s: float = np.nan
     notes: tuple[str, ...] = ()
+    day: date | None = None
+    statistic: Statistic = "mean"
+    """What a `Load`'s TTFT and TPOT are."""
+    ttft_p99_s: float = np.nan
+    tpot_p99_s: float = np.nan
+    achieved_rps: float = np.nan
+    is_queueing: bool = False
+    """Its TTFT is mostly a wait for a slot, under limits that are not recorded, so it is not scored."""
+    unmodelled: str = ""
+    """Why no simulation stands for this run, where its file says so."""
+    aisimulate_ttft_s: float = np.nan
+    aisimulate_tpot_s: float = np.nan
+    missing: tuple[Missing, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,24 @@
-"""Results of `vllm bench serve --save-result`, with or without `--save-detailed`."""
+"""Results of `vllm bench serve --save-result`, with or without `--save-detailed`, and SGLang's like them."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from perfmodel.errors import warn
-from perfmodel.measurements import options
+from perfmodel.measurements import options, results
+from perfmodel.measurements.columns import day_of
 from perfmodel.measurements.latencies import plausible, time_per_output_token_s
-from perfmodel.measurements.records import Floats, Load, MeasuredRun, Requests
-from perfmodel.workload.documents import bad_value, json_objects, number
+from perfmodel.measurements.records import Load, MeasuredRun, Requests
+from perfmodel.measurements.results import Times
+from perfmodel.measurements.setups import named_engine
+from perfmodel.measurements.sglang_server import server_options, unmodelled
+from perfmodel.workload.documents import bad_value
+from perfmodel.workload.fields import Fields, documents_of
+from perfmodel.workload.trace import Floats
 from perfmodel.workload.vllm_bench import (
     Result,
     mean_lengths,
     optional_amount,
-    optional_count,
     per_request,
     recorded_pace,
     served_requests,
@@ -22,24 +27,38 @@ from perfmodel.workload.vllm_bench import (
 
 
 def read_runs(source: str, data: bytes) -> tuple[MeasuredRun, ...]:
-    results = list(json_objects(source, data))
     runs = []
-    for row, result in enumerate(results, 1):
-        place = f"{source}, row {row}" if len(results) > 1 else source
+    for fields in documents_of(source, data):
+        place, result = fields.place, fields.document
         is_detailed = "input_lens" in result and "ttfts" in result
-        runs.append(_detailed(source, place, result) if is_detailed else _plain(place, result))
+        run = _detailed(source, place, result) if is_detailed else plain_run(place, result)
+        runs.append(replace(run, day=day_of(result.get("date")), unmodelled=unmodelled(fields)))
     return tuple(runs)
 
 
-def _plain(place: str, result: Result) -> MeasuredRun:
+def plain_run(place: str, result: Result) -> MeasuredRun:
     completed, sent, input_tokens, output_tokens = mean_lengths(place, result)
     pace = recorded_pace(place, result, timed=False, served_share=min(completed / sent, 1))
     load = Load(input_tokens, output_tokens, False, *pace, requests=completed)
-    ttft_s = _mean_s(place, result, "mean_ttft_ms")
-    tpot_s = _mean_s(place, result, "mean_tpot_ms") if output_tokens > 1 else np.array([np.nan])
-    note = "The file has only mean lengths. With --save-detailed, vllm bench serve records each request's."
-    notes = (note, *_rate_notes(load.request_rate, completed < sent))
-    return MeasuredRun(place, _recorded(place, result), _version(result), load, ttft_s, tpot_s, notes=notes)
+    fields = Fields(place, result)
+    gap = "tpot" if fields.get("mean_tpot_ms", "median_tpot_ms") is not None else "itl"
+    times = {
+        name: Times(fields.number(f"{name}_ttft_ms") / 1000, fields.number(f"{name}_{gap}_ms") / 1000)
+        for name in ("mean", "median", "p99")
+    }
+    run = results.summary_run(place, load, times)
+    notes = ["The file has only mean lengths. With --save-detailed, vllm bench serve records each request's."]
+    if gap == "itl" and np.isfinite(run.tpot_s[0]):
+        notes.append("The file has no TPOT, so the gap between streamed chunks (ITL) stands in for it.")
+    return replace(
+        run,
+        recorded=_recorded(place, result),
+        engine_version=_version(result),
+        notes=(*notes, *_rate_notes(load.request_rate, completed < sent)),
+        tpot_p99_s=run.tpot_p99_s if gap == "tpot" else np.nan,
+        # An infinite rate is a load too.
+        missing=() if result.get("request_rate") is not None else run.missing,
+    )
 
 
 def _detailed(source: str, place: str, result: Result) -> MeasuredRun:
@@ -81,28 +100,25 @@ def _rate_notes(request_rate: float | None, some_failed: bool) -> tuple[str, ...
 
 
 def _recorded(place: str, result: Result) -> dict[str, Any]:
-    """The model, and whatever `--metadata KEY=VALUE` added."""
+    """The model, the engine, and whatever `--metadata KEY=VALUE` added."""
     given = {key.replace("-", "_"): value for key, value in result.items() if value not in (None, "")}
-    found: dict[str, Any] = {}
+    # vLLM's client calls the OpenAI API "vllm" too, whichever engine serves it.
+    client = None if given.get("backend") == "vllm" and "tokenizer_id" in given else given.get("backend")
+    engine = given.get("engine") or given.get("framework") or client
+    found: dict[str, Any] = server_options(Fields(place, result)) or named_engine(place, engine)
     for key, spellings in (options.TEXTS | options.COUNTS | options.SHARES).items():
         name = next((name for name in spellings if name in given), None)
         if name and key in options.TEXTS:
             found[key] = str(given[name]).strip()
+        elif name and key in options.COUNTS:
+            found[key] = Fields(place, given).optional_count(name)
         elif name:
-            found[key] = (optional_count if key in options.COUNTS else optional_amount)(place, given, name)
+            found[key] = optional_amount(place, given, name)
     return options.recorded_options(found)
 
 
 def _version(result: Result) -> str:
-    return str(result.get("engine_version") or "")
-
-
-def _mean_s(place: str, result: Result, key: str) -> Floats:
-    mean_s = number(place, key, result.get(key)) / 1000
-    if mean_s <= 0 or mean_s == np.inf:
-        warn(f"{place}: {key} is {result[key]}, and counts as not measured.")
-        mean_s = np.nan
-    return np.array([mean_s])
+    return str(Fields("", result).get("engine_version", "server_info.version") or "")
 
 
 def _decode_s(place: str, result: Result) -> Floats:

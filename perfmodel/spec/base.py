@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
@@ -12,23 +12,18 @@ from perfmodel.errors import InputError, unknown_name
 
 CATALOG = Path(__file__).parent / "catalog"
 
-Weights = Literal["bf16", "fp8", "nvfp4", "mxfp4"]
+Weights = Literal["bf16", "fp8", "nvfp4", "mxfp4", "int4"]
 KvDtype = Literal["bf16", "fp8"]
+PriorityMix = Literal["uniform", "gaussian", "enterprise"]
 
-# The 4-bit formats carry one 8-bit scale per 16 (NVFP4) or 32 (MXFP4) values.
+# The 4-bit formats carry one 8-bit scale per 16 (NVFP4) or 32 (MXFP4) values, or a 16-bit one per 32 (INT4).
 BYTES_PER_VALUE: dict[str, float] = {"bf16": 2.0, "fp8": 1.0, "nvfp4": 0.5 + 1 / 16, "mxfp4": 0.5 + 1 / 32}
+BYTES_PER_VALUE["int4"] = 0.5 + 2 / 32
+WIDENED = ("mxfp4", "int4")
+"""Experts in these are widened to bf16 inside the kernel, so they need no 4-bit arithmetic."""
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 200
-_FLAGS = {
-    "request_class": "--class",
-    **{key: f"--no-{key.replace('_', '-')}" for key in ("prefix_caching", "bound", "migration")},
-}
-
-
-def flag_of(key: str) -> str:
-    """The flag that sets the option `key`."""
-    return _FLAGS.get(key, "--" + key.replace("_", "-"))
 
 
 def plain_key(spelling: str) -> str:
@@ -49,7 +44,9 @@ class Spec(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, fields: Mapping[str, Any], source: object = "", as_flags: bool = False) -> Self:
+    def parse(
+        cls, fields: Mapping[str, Any], source: object = "", flag_of: Callable[[str], str] | None = None
+    ) -> Self:
         """Validate `fields`, or raise an `InputError` that names `source` and the first bad key, or flag."""
         where = f"{source}: " if source else ""
         if not isinstance(fields, Mapping):
@@ -57,7 +54,7 @@ class Spec(BaseModel):
 
         def given(key: str, value: object) -> str:
             shown = _SHORT.repr(value)
-            return f"{flag_of(key.partition('.')[0])} {shown}" if as_flags else f"{key} = {shown}"
+            return f"{flag_of(key.partition('.')[0])} {shown}" if flag_of else f"{key} = {shown}"
 
         for key, value in fields.items():
             if key not in cls.model_fields:
@@ -71,7 +68,7 @@ class Spec(BaseModel):
             first = error.errors()[0]
             key = ".".join(str(part) for part in first["loc"])
             if first["type"] == "missing":
-                raise InputError(f"{where}{flag_of(key) if as_flags else key} is missing.") from None
+                raise InputError(f"{where}{flag_of(key) if flag_of else key} is missing.") from None
             cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             value = f"{given(key, first['input'])}: " if key else ""
             raise InputError(f"{where}{value}{cause.rstrip('.')}.") from None

@@ -1,180 +1,182 @@
 """One replica: a model on its GPUs, with the serving engine's limits."""
 
-from typing import NamedTuple, Self
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from perfmodel import limits
-from perfmodel.spec.base import BYTES_PER_VALUE, KvDtype, Spec, Weights
+from perfmodel.portable import UNVERSIONED_GRAPH_TOKENS
+from perfmodel.spec.backend import Version
+from perfmodel.spec.base import Spec
 from perfmodel.spec.hardware import Hardware
-from perfmodel.spec.model import ModelShape
+from perfmodel.spec.memory import GIB, fixed_bytes, overhead_bytes, unversioned_overhead_bytes
+from perfmodel.spec.shape import StepShape
 
-# Assumed: CUDA graphs, communication buffers and allocator slack on each GPU.
-RUNTIME_RESERVE_BYTES = 2**30
-DEFAULT_TP = 4
-MAX_CHUNK = limits.MAX_CHUNK
-# Past this, most requests are shorter than the window, and reserving it would overstate them more.
-LONGEST_RESERVED_WINDOW = 1024
+Offload = Literal["shared", "private"]
 
 
 class Link(NamedTuple):
-    """One replica's link. Each GPU moves its own shard of the KV, so the GPUs' bandwidths add up."""
+    """One rank's link. Each GPU moves its own shard of the KV, so the GPUs' bandwidths add up."""
 
     latency_s: float
     bytes_per_s: float
 
 
-class Gemm(NamedTuple):
-    """A weight matrix on one GPU, which maps [tokens, k] to [tokens, n] in each of `layers` layers."""
+class EngineLimits(Spec):
+    """The settings of the serving engine, on which no kernel's time depends."""
 
-    name: str
-    layers: int
-    dtype: str
-    n: int
-    k: int
-
-
-class Deployment(Spec):
-    model: ModelShape
-    hardware: Hardware
-    tp: PositiveInt = DEFAULT_TP
-    ep: PositiveInt = 1
-    """The groups among which the experts are dealt. Each group's `tp / ep` GPUs split its experts."""
-    weights: Weights = "bf16"
-    kv_dtype: KvDtype = "bf16"
-    chunk: int = Field(default=512, ge=1, le=MAX_CHUNK)
-    """Tokens per step, decodes included."""
+    backend_version: Version | None = None
+    chunk: int = Field(default=512, ge=1, le=limits.MAX_CHUNK)
+    """Tokens per step, decodes included. Like `max_batch` and `kv_tokens`, it is for one rank."""
     max_batch: PositiveInt = 128
     block_size: int = Field(default=16, ge=1, le=limits.MAX_BLOCK_SIZE)
     kv_tokens: int | None = Field(default=None, ge=1, le=limits.MAX_KV_TOKENS)
-    """The engine's own figure for one replica; None derives it from HBM."""
+    """The engine's own figure; None derives it from HBM."""
     gpu_memory_utilization: float = Field(default=0.9, gt=0, le=1)
     max_model_len: PositiveInt | None = None
     prefix_caching: bool = True
+    async_scheduling: bool = False
+    """Whether the engine chooses each step while the one before it runs."""
+    stream_interval: PositiveInt = 1
+    """Tokens in each message to the client. The first and last go at once, so no latency depends on it."""
+    accept: float = Field(default=1.0, ge=1)
+    """The mean tokens that a decode gains in a step."""
     dram_bytes: float = Field(default=0.0, ge=0, le=limits.MAX_OFFLOAD_BYTES)
     nvme_bytes: float = Field(default=0.0, ge=0, le=limits.MAX_OFFLOAD_BYTES)
-    """Like `dram_bytes`, one replica's space for offloaded KV."""
+    """Like `dram_bytes`, one replica's space for offloaded KV, which its ranks divide."""
+    offload: Offload = "shared"
+    """Shared KV tiers add to HBM and serve every replica. A private one copies its own replica's HBM."""
+
+
+class Deployment(EngineLimits, StepShape):
+    """One replica, and the memory that its shape and its limits leave for KV. Blocks are one rank's."""
+
+    hardware: Hardware
 
     @model_validator(mode="after")
     def _can_run(self) -> Self:
-        model, gpu = self.model, self.hardware
-        if not model.splits_over(self.tp):
-            fitting = ", ".join(str(tp) for tp in range(1, model.heads + 1) if model.splits_over(tp))
-            raise ValueError(
-                f"{model.name} has {model.heads} heads and {model.kv_heads} KV heads, which do not split "
-                f"over {self.tp} GPUs. Use a --tp of {fitting}"
-            )
-        if self.ep > 1 and not model.experts:
-            raise ValueError(f"{model.name} has no experts to spread. Leave --ep out")
-        if self.tp % self.ep or model.experts % self.ep:
-            raise ValueError(
-                f"--ep {self.ep} must divide --tp {self.tp}, the GPUs of a replica, "
-                f"and the {model.experts} experts of {model.name}"
-            )
-        # MXFP4 experts are widened inside the kernel, so they need no 4-bit arithmetic.
-        if self.weights not in gpu.flops and not (model.experts and self.weights == "mxfp4"):
-            choices = " or ".join(gpu.flops)
-            raise ValueError(f"{gpu.name} has no {self.weights} kernels. Use --weights {choices}")
         if not self._fits():
             raise ValueError(self._too_big())
         if self.kv_blocks <= self.window_blocks:
             raise ValueError(f"--kv-tokens {self.kv_tokens} is less than one request's first block takes")
+        gpu = self.hardware
+        if self.dp > 1 and self.gpus > (gpu.nvlink_gpus or self.gpus) and not gpu.network_gb_per_s:
+            raise ValueError(
+                f"a replica of {self.gpus} GPUs reaches beyond an NVLink domain of {gpu.nvlink_gpus}, which "
+                f"needs network_gb_per_s in the hardware file of {gpu.name}"
+            )
         for link in ["host"] * self.offloads + ["nvme"] * (self.nvme_blocks > 0):
             if link not in self.links:
-                raise ValueError(f"offloading KV needs {link}_gb_per_s in the hardware file of {gpu.name}")
+                raise ValueError(
+                    f"offloading KV needs {link}_gb_per_s in the hardware file of {self.hardware.name}"
+                )
         return self
 
-    def _fits(self) -> bool:
-        if self.kv_tokens is not None:
-            return self.weight_bytes < self.tp * self.hardware.hbm_bytes
-        return self.kv_blocks > self.window_blocks
-
-    def _too_big(self) -> str:
-        multiples = range(self.tp + self.ep, self.model.heads + 1, self.ep)
-        larger = (tp for tp in multiples if self.model.splits_over(tp))
-        fitting = next((tp for tp in larger if self.model_copy(update={"tp": tp})._fits()), None)
-        remedy = (
-            f"--tp {fitting} would fit" if fitting else "No --tp fits; use smaller weights or larger GPUs"
-        )
-        return (
-            f"{self.model.name} does not fit: its {self.weights} weights take "
-            f"{self.weight_bytes / 1e9:,.1f} GB and its activations {self.activation_bytes / 1e9:,.1f} GB, "
-            f"but {self.tp} x {self.hardware.name} offer {self.usable_hbm_bytes / 1e9:,.1f} GB. {remedy}"
-        )
+    @model_validator(mode="after")
+    def _can_speculate(self) -> Self:
+        most = 1 + self.draft_tokens
+        if self.accept > most:
+            raise ValueError(
+                f"--accept {self.accept:g} is above the {most} that {most - 1} --draft-tokens can yield"
+            )
+        if self.chunk < most:
+            raise ValueError(f"--chunk {self.chunk} has no room for a decode and {most - 1} --draft-tokens")
+        return self
 
     @property
     def seats(self) -> int:
-        """The most requests that run at once: each needs a token of every step."""
-        return min(self.max_batch, self.chunk)
+        """The most requests that run at once: each needs a token of every step, and one for each draft."""
+        return min(self.max_batch, self.chunk // (1 + self.draft_tokens))
+
+    def _fits(self) -> bool:
+        if self.kv_tokens is not None:
+            return self.weight_bytes < self.gpus * self.hardware.hbm_bytes
+        return self.kv_blocks > self.window_blocks
+
+    def _too_big(self) -> str:
+        fitting = next((each for each in self._larger() if each._fits()), None)
+        remedy = f"No {'layout' if self.model.experts else '--tp'} fits; use smaller weights or larger GPUs"
+        if fitting:
+            is_same = (fitting.dp, fitting.ep) == (self.dp, self.ep)
+            remedy = f"{f'--tp {fitting.tp}' if is_same else fitting.layout_flags} would fit"
+            ranked = (each for each in self._larger() if each.dp > 1 and each._fits())
+            if fitting.tp > (self.hardware.nvlink_gpus or fitting.tp) and (other := next(ranked, None)):
+                remedy += f", though across NVLink domains, and so would {other.layout_flags}"
+        return (
+            f"{self.model.name} does not fit: its {self.weights} weights take "
+            f"{self.weight_bytes / 1e9:,.1f} GB and the engine {self.overhead_bytes / 1e9:,.1f} GB, "
+            f"but {self.gpus} x {self.hardware.name} offer {self.usable_hbm_bytes / 1e9:,.1f} GB. {remedy}"
+        )
+
+    def _larger(self) -> Iterator[Self]:
+        """Layouts on more GPUs that can start, the likest first: wider TP, or more ranks under wider EP."""
+        wider = [(tp, 1, self.ep) for tp in range(self.tp + self.ep, self.model.heads + 1, self.ep)]
+        most = min(limits.MAX_DP_GPUS, self.model.experts)
+        sizes = (gpus for gpus in (2, 4, *range(8, most + 1, 8)) if self.gpus <= gpus <= most)
+        ranks = [(tp, gpus // tp, gpus) for gpus in sizes for tp in (self.tp, 2, 4, 8) if gpus % tp == 0]
+        for tp, dp, ep in ranks if self.dp > 1 else wider + ranks:
+            if self.starts_at(tp, ep, dp):
+                yield self.model_copy(update={"tp": tp, "dp": dp, "ep": ep, "expert_slots": None})
+
+    @property
+    def shape(self) -> StepShape:
+        return StepShape.model_validate(
+            {name: getattr(self, name) for name in StepShape.model_fields} | {"hardware": self.hardware.gpu}
+        )
+
+    @property
+    def graph_tokens(self) -> int:
+        """The largest step that runs as a CUDA graph."""
+        if self.backend_version is None:
+            return UNVERSIONED_GRAPH_TOKENS
+        defaults = self.backend.defaults(self.hardware, self.backend_version)
+        return defaults.largest_graph(self.max_batch, self.draft_tokens, self.dp)
 
     @property
     def usable_hbm_bytes(self) -> float:
-        return self.tp * self.hardware.hbm_bytes * self.gpu_memory_utilization
+        """Like the next, over all the replica's GPUs."""
+        reserved_bytes = self.hardware.hbm_reserved_mib * 2**20 if self.backend_version else 0
+        total_bytes = self.gpus * (self.hardware.hbm_bytes - reserved_bytes)
+        share, memory = self.gpu_memory_utilization, self.backend.memory
+        if memory.share_of == "all":
+            return total_bytes * share
+        if memory.share_of == "free":
+            taken_bytes = min(self.weight_bytes + self.overhead_bytes, total_bytes)
+            return taken_bytes + (total_bytes - taken_bytes) * share
+        # The share is of what is free before the weights load, and the activations must fit in the rest.
+        loadable_bytes = total_bytes - self.gpus * fixed_bytes(self, memory)
+        return min(loadable_bytes * share + self.overhead_bytes, total_bytes)
 
     @property
-    def gemms(self) -> list[Gemm]:
-        """All but the experts and the LM head. A 4-bit MoE checkpoint quantises its experts alone."""
-        model, tp = self.model, self.tp
-        dtype = "bf16" if model.experts and BYTES_PER_VALUE[self.weights] < 1 else self.weights
-        shared = model.mlp_gemms(tp, model.shared_intermediate) if model.shared_intermediate else {}
-        parts = (
-            (model.layers, dtype, model.attention_gemms(tp)),
-            (model.layers - model.expert_layers, dtype, model.mlp_gemms(tp, model.intermediate)),
-            (model.expert_layers, dtype, shared),
-            (model.expert_layers, "bf16", {"router": (model.experts, model.hidden)}),
-        )
-        return [
-            Gemm(name, layers, precision, *shape)
-            for layers, precision, shapes in parts
-            for name, shape in shapes.items()
-            if layers
-        ]
-
-    @property
-    def weight_bytes(self) -> float:
-        """Over all the replica's GPUs."""
-        model = self.model
-        layers = sum(gemm.layers * gemm.n * gemm.k * BYTES_PER_VALUE[gemm.dtype] for gemm in self.gemms)
-        expert = sum(n * k for n, k in model.mlp_gemms(1, model.expert_intermediate).values())
-        experts = model.expert_layers * model.experts * expert * BYTES_PER_VALUE[self.weights]
-        n, k = model.head_gemm(self.tp)
-        embeddings = (1 if model.tied_embeddings else 2) * n * k * BYTES_PER_VALUE["bf16"]
-        return self.tp * (layers + embeddings) + experts
-
-    @property
-    def activation_bytes(self) -> float:
-        """Assumed peak over all the replica's GPUs: one layer's bf16 activations, and fp32 logits."""
-        model = self.model
-        expert = sum(n + k for n, k in model.mlp_gemms(self.tp, model.expert_intermediate).values())
-        layer = sum(gemm.n + gemm.k for gemm in self.gemms) + model.experts_per_token * expert
-        return self.tp * (2 * self.chunk * layer + 4 * self.seats * model.vocab + RUNTIME_RESERVE_BYTES)
-
-    @property
-    def growing_layers(self) -> int:
-        """The layers that keep every token's KV. A long window is counted as keeping all, with a note."""
-        model = self.model
-        full = model.layers - model.window_layers
-        return full if full and model.window <= LONGEST_RESERVED_WINDOW else model.layers
+    def overhead_bytes(self) -> float:
+        if self.backend_version is None:
+            return self.gpus * unversioned_overhead_bytes(self, self.chunk, self.seats)
+        return self.gpus * overhead_bytes(self, self.chunk, self.seats, self.backend.memory)
 
     @property
     def window_blocks(self) -> int:
-        """What each running request holds for its sliding-window layers, whatever its length."""
-        tokens = (self.model.layers - self.growing_layers) * self.model.window
-        return -(-tokens // (self.growing_layers * self.block_size))
+        """What each running request holds for its sliding windows and its states, whatever its length."""
+        return -(-self.kv_bytes_per_request // self.block_bytes)
 
     @property
-    def kv_bytes_per_token(self) -> int:
-        """Keys and values of the growing layers, over all the replica's GPUs."""
-        model = self.model
-        values = 2 * self.growing_layers * model.kv_heads_per_gpu(self.tp) * self.tp * model.head_dim
-        return int(values * BYTES_PER_VALUE[self.kv_dtype])
+    def sure_kv_blocks(self) -> int:
+        """The low end of `kv_blocks`: less the estimate's error, and the graphs where they count."""
+        if self.kv_tokens is not None:
+            return self.kv_blocks
+        memory, version = self.backend.memory, self.backend_version or self.backend.newest
+        doubt_gib = memory.error_gib
+        if self.backend.defaults(self.hardware, version).counts_graphs:
+            doubt_gib += memory.graph_gib + memory.graph_gib_per_layer * self.model.layers
+        blocks = self.model_copy(update={"backend_version": version}).kv_blocks
+        return max(0, int(blocks - self.tp * doubt_gib * GIB / self.block_bytes))
 
     @property
     def kv_blocks(self) -> int:
         if self.kv_tokens is not None:
             return self.kv_tokens // self.block_size
-        spare = self.usable_hbm_bytes - self.weight_bytes - self.activation_bytes
-        return int(spare // self.block_bytes)
+        spare = self.usable_hbm_bytes - self.weight_bytes - self.overhead_bytes
+        return int(spare / self.dp // self.block_bytes)
 
     @property
     def kv_capacity_tokens(self) -> int:
@@ -186,11 +188,11 @@ class Deployment(Spec):
 
     @property
     def dram_blocks(self) -> int:
-        return int(self.dram_bytes // self.block_bytes) if self.prefix_caching else 0
+        return int(self.dram_bytes / self.dp // self.block_bytes) if self.prefix_caching else 0
 
     @property
     def nvme_blocks(self) -> int:
-        return int(self.nvme_bytes // self.block_bytes) if self.prefix_caching else 0
+        return int(self.nvme_bytes / self.dp // self.block_bytes) if self.prefix_caching else 0
 
     @property
     def offloads(self) -> bool:
@@ -210,8 +212,8 @@ class Deployment(Spec):
 
     @property
     def longest_request(self) -> int:
-        """The most input plus output tokens that a request may have. Its last token needs no KV."""
-        by_memory = (self.kv_blocks - self.window_blocks) * self.block_size + 1
+        """The most input plus output tokens that a request may have. Its last needs no KV, but drafts do."""
+        by_memory = (self.kv_blocks - self.window_blocks) * self.block_size + 1 - self.draft_tokens
         return min(by_memory, self.max_model_len or by_memory)
 
     @property

@@ -1,5 +1,7 @@
 """Turns columns, of whatever type a file gave them, into numbers, text and lists."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +16,14 @@ class BadCell(Exception):
         self.row, self.expected = row, expected
 
 
+def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Numbers as `to_numpy` gives them, but without its import of pandas where none is missing."""
+    if column.null_count or not len(column):
+        return column.to_numpy()
+    parts = [np.from_dlpack(chunk) for chunk in getattr(column, "chunks", [column]) if len(chunk)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
 def text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells without their padding; null where nothing is left."""
     trimmed = pc.utf8_trim_whitespace(cast(column, pa.string(), "a single value"))
@@ -22,7 +32,7 @@ def text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def numbers(column: pa.ChunkedArray, delimiter: str | None, whole: bool) -> NDArray[np.float64]:
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return column.cast(pa.float64(), safe=False).to_numpy()
+        return as_numpy(column.cast(pa.float64(), safe=False))
     cells = text(column)
     if delimiter is None:
         return cast(cells, pa.float64(), "a number").to_numpy()
@@ -72,7 +82,8 @@ def id_lists(column: pa.ChunkedArray) -> tuple[NDArray[np.int64], NDArray[np.uin
     for chunk in column.chunks:
         try:
             lists = chunk if hasattr(chunk.type, "value_field") else _split_lists(chunk)
-            counts.append(pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64))
+            lengths = pc.list_value_length(lists)
+            counts.append(as_numpy(lengths.fill_null(0) if lengths.null_count else lengths).astype(np.int64))
             ids.append(_ids(lists))
         except BadCell as bad:
             raise BadCell(first_row + bad.row, _ID_LIST) from None
@@ -102,7 +113,7 @@ def _ids(lists: pa.Array) -> NDArray[np.uint64]:
         if items.null_count:
             raise BadCell(pc.index(items.is_null(), True).as_py(), _ID_LIST)
         if pa.types.is_integer(items.type):
-            return items.to_numpy().astype(np.uint64, copy=False)
+            return as_numpy(items).astype(np.uint64, copy=False)
         if not pa.types.is_string(items.type):
             # Floats are exact only up to 2^53, and this cast refuses any beyond.
             whole = cast(items, pa.int64(), _ID_LIST)

@@ -1,4 +1,8 @@
-"""Date stamps as programs, gateways and spreadsheets write them."""
+"""Date stamps as programs, gateways and spreadsheets write them.
+
+Each is split into its parts and put in ISO 8601 order, for pyarrow to check and convert. The parsers
+of pandas and dateutil refuse the stamps of nginx and Kibana, and guess whether a day or a month comes first.
+"""
 
 import re
 
@@ -9,28 +13,19 @@ from numpy.typing import NDArray
 
 from perfmodel.tabular.cells import BadCell, cast, text
 
-_STAMP = "a date and time, such as 2024-05-12 09:30:00.125"
+_EXPECTED = "a date and time, such as 2024-05-12 09:30:00.125"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH_NAME = f"(?i)({'|'.join(_MONTHS)})"
-_YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4})"
-_SHORT_YEAR = r"^(\d\d?[/.-]\d\d?[/.-])(\d\d)\b"
-_ABOVE_12 = r"(1[3-9]|[23]\d)"
+_MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_DATE = rf"\d+[/.-]\d\d?[/.-]\d+|\d\d?[ /.-]+{_MONTH}[ /.,-]+\d{{4}}|{_MONTH}\.? \d\d?,? \d{{4}}"
+_TIME = r"(?P<hour>\d\d?)(?P<minute_second>(?:\.\d\d){1,2}|(?::\d\d){0,2})(?P<fraction>[.,]\d*)?"
+_AM_PM = r" ?(?P<am_pm>[ap])\.?m\.?"
+_ZONE = r" ?(?P<utc>utc|gmt|z)? ?(?:(?P<offset>[+-]\d\d(?::?\d\d)?)(?: utc)?)?"
+_STAMP = rf"^(?:{_WEEKDAY})?(?P<date>{_DATE})(?:[ ,@:t]+{_TIME}(?:{_AM_PM})?{_ZONE})?$"
 _HALF_DAY_NS = 12 * 3600 * 10**9
-_TO_ISO = (
-    (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
-    (r"^(\d{4})-(\d)-", r"\1-0\2-"),
-    (r"^(\d{4}-\d\d)-(\d)(\D|$)", r"\1-0\2\3"),
-    (r"^(\d{4}-\d\d-\d\d)[ ,@:T]+", r"\1 "),
-    (r" (\d\d?)\.(\d\d)\.(\d\d)", r" \1:\2:\3"),
-    (r" (\d\d?)\.(\d\d)$", r" \1:\2"),
-    (r" (\d):", r" 0\1:"),
-    (r"(:\d\d),(\d)", r"\1.\2"),
-    (r"\s*(UTC|GMT)?\s*([+-]\d\d(:?\d\d)?)( UTC)?$", r"\2"),
-    (r"\s*(UTC|GMT|z)$", "Z"),
-)
 
 
-class DoubtfulOrder(BadCell):
+class AmbiguousOrder(BadCell):
     """No date in the column tells the day from the month."""
 
 
@@ -38,73 +33,65 @@ def holds_dates(column: pa.ChunkedArray) -> bool:
     """Whether the first cell is a date and no number. 1.234.567 is a number."""
     if pa.types.is_temporal(column.type):
         return True
-    return bool(re.search(rf"{_MONTH_NAME}|\d:\d|\d[/-]\d+[/-]\d|\d\.\d\d?\.\d", str(column[0])))
+    return bool(re.search(rf"(?i){_MONTH}|\d:\d|\d[/-]\d+[/-]\d|\d\.\d\d?\.\d", str(column[0])))
 
 
 def instants_ns(column: pa.ChunkedArray, order: str | None = None) -> NDArray[np.int64]:
     """Nanoseconds since 1970. `order` is dmy or mdy, for dates that end in the year."""
+    expected = _EXPECTED + (f", or in the order {order}" if order else "")
     if pa.types.is_timestamp(column.type):
-        return _nanoseconds(cast(column, pa.timestamp("ns", column.type.tz), _STAMP))
-    cells = pc.replace_substring_regex(text(column), r"[\s\pZ]+", " ")
-    cells, half_days = _without_am_pm(_year_first(_numbered_months(cells), order))
-    for pattern, replacement in _TO_ISO:
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
-    expected = _STAMP + (f", or in the order {order}" if order else "")
-    if _any(cells[:1], r":\d\d(\.\d*)?(Z|[+-][\d:]+)$"):
-        stamps = cast(cells, pa.timestamp("ns", "UTC"), f"{expected}, with a zone as the first row has")
+        return cast(_all_valid(column), pa.timestamp("ns", column.type.tz), expected).cast("int64").to_numpy()
+    cells = pc.replace_substring_regex(pc.ascii_lower(text(column)), r"[\s\pZ]+", " ")
+    parts = pa.Table.from_struct_array(_all_valid(pc.extract_regex(cells, _STAMP)))
+    hour = pc.ascii_lpad(parts["hour"], 2, "0")
+    minute_second = pc.replace_substring(parts["minute_second"], ".", ":")
+    fraction = pc.replace_substring(parts["fraction"], ",", ".")
+    is_utc = pc.and_(pc.not_equal(parts["utc"], ""), pc.equal(parts["offset"], ""))
+    zone = pc.if_else(is_utc, "Z", parts["offset"])
+    iso = pc.binary_join_element_wise(
+        _iso_dates(parts["date"], order), "T", hour, minute_second, fraction, zone, ""
+    )
+    if zone[0].as_py():
+        stamps = cast(iso, pa.timestamp("ns", "UTC"), f"{expected}, with a zone as the first row has")
     else:
-        stamps = cast(cells, pa.timestamp("ns"), f"{expected}, and have a zone only if the first row has")
-    return _nanoseconds(stamps) + half_days * _HALF_DAY_NS
+        stamps = cast(iso, pa.timestamp("ns"), f"{expected}, and have a zone only if the first row has")
+    return stamps.cast("int64").to_numpy() + _half_days(hour, parts["am_pm"]) * _HALF_DAY_NS
 
 
-def _nanoseconds(stamps: pa.ChunkedArray) -> NDArray[np.int64]:
-    if stamps.null_count:
-        raise BadCell(pc.index(stamps.is_null(), True).as_py(), _STAMP)
-    return stamps.cast(pa.int64()).to_numpy()
+def _all_valid(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.null_count:
+        raise BadCell(pc.index(column.is_null(), True).as_py(), _EXPECTED)
+    return column
 
 
-def _matches(cells: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
-    return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy()
+def _iso_dates(dates: pa.ChunkedArray, order: str | None) -> pa.ChunkedArray:
+    """A log has few distinct dates, so each is converted once."""
+    distinct = pc.unique(dates)
+    spellings = distinct.to_pylist()
+    year_last = [match for each in spellings if (match := re.fullmatch(r"(\d\d?)\D(\d+)\D(\d+)", each))]
+    if year_last and not order:
+        # Beside a year of two digits, any of the three numbers could be the year.
+        telling = [match for match in year_last if len(match[3]) == 4]
+        if len(telling) < len(year_last) or all(int(match[1]) <= 12 >= int(match[2]) for match in telling):
+            raise AmbiguousOrder(pc.index(dates, year_last[0][0]).as_py(), _EXPECTED)
+        order = "dmy" if any(int(match[1]) > 12 for match in telling) else "mdy"
+    return pc.take([_iso_date(each, order) for each in spellings], pc.index_in(dates, distinct))
 
 
-def _any(cells: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(_matches(cells, pattern).any())
+def _iso_date(date: str, order: str | None) -> str:
+    numbers = re.findall(r"\d+", date)
+    if name := re.search(_MONTH, date):
+        (day, year), month = numbers, str(_MONTHS.index(name[0][:3]) + 1)
+    elif len(numbers[0]) > 2:
+        year, month, day = numbers
+    else:
+        day, month, year = numbers if order == "dmy" else (numbers[1], numbers[0], numbers[2])
+        year = f"20{year}" if len(year) == 2 else year
+    return f"{year}-{month:0>2}-{day:0>2}"
 
 
-def _numbered_months(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """25/Dec/2026, Fri, 25 Dec 2026 and Dec 25, 2026 become 2026-12-25."""
-    if not _any(cells[:1], _MONTH_NAME):
-        return cells
-    cells = pc.replace_substring_regex(cells, r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? ", "")
-    for number, name in enumerate(_MONTHS, 1):
-        if _any(cells, f"(?i){name}"):
-            for pattern in (rf"^(\d\d?)[ /.-]+{name}[a-z]*[ /.,-]+", rf"^{name}[a-z]*\.? (\d\d?),? "):
-                cells = pc.replace_substring_regex(cells, rf"(?i){pattern}(\d{{4}})", rf"\2-{number}-\1")
-    return cells
-
-
-def _year_first(cells: pa.ChunkedArray, order: str | None) -> pa.ChunkedArray:
-    if order:
-        cells = pc.replace_substring_regex(cells, _SHORT_YEAR, r"\120\2")
-    elif _any(cells[:1], _SHORT_YEAR):
-        # Any of its three numbers could be the year.
-        raise DoubtfulOrder(0, _STAMP)
-    turned = _matches(cells, _YEAR_LAST)
-    if not turned.any():
-        return cells
-    if order is None:
-        day_first, month_first = _any(cells, rf"^{_ABOVE_12}[/.-]"), _any(cells, rf"^\d\d?[/.-]{_ABOVE_12}")
-        if not (day_first or month_first):
-            raise DoubtfulOrder(int(turned.argmax()), _STAMP)
-        order = "dmy" if day_first else "mdy"
-    return pc.replace_substring_regex(cells, _YEAR_LAST, r"\3-\2-\1" if order == "dmy" else r"\3-\1-\2")
-
-
-def _without_am_pm(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, NDArray[np.int64] | int]:
-    """The cells, and the half days to add to each: 1 from 1 PM on, and -1 in the hour after midnight."""
-    mark = r"(?i) ?[ap]\.?m\b\.?"
-    if not _any(cells, mark):
-        return cells, 0
-    afternoon = _matches(cells, r"(?i) (0?\d|1[01])[:.][\d:.,]+ ?p\.?m")
-    midnight = _matches(cells, r"(?i) 12[:.][\d:.,]+ ?a\.?m")
-    return pc.replace_substring_regex(cells, mark, ""), afternoon.astype(np.int64) - midnight
+def _half_days(hour: pa.ChunkedArray, am_pm: pa.ChunkedArray) -> NDArray[np.int64]:
+    """What to add to a 12-hour time: 1 from 1 PM on, and -1 in the hour after midnight."""
+    afternoon = pc.and_(pc.equal(am_pm, "p"), pc.less(hour, "12")).to_numpy()
+    midnight = pc.and_(pc.equal(am_pm, "a"), pc.equal(hour, "12")).to_numpy()
+    return afternoon.astype(np.int64) - midnight

@@ -19,6 +19,7 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _BATCH_ROWS = 50_000
 _END = "\ud800"  # No UTF-8 text holds this.
+_SHORTENED = re.compile(rb"\d[eE]\+\d")
 _LINE = re.compile(rb"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 
@@ -45,7 +46,7 @@ def read_delimited(source: str, data: bytes, known: Collection[str], textual: Co
 
 
 def _find_header(source: str, data: bytes, known: set[str]) -> _Header:
-    """The first line that names two known columns; failing that, the first that has most cells."""
+    """The first line that names two known columns; or else the widest, of those that name one if any do."""
     # The limit is the whole process's, and by default too low for a cell that holds a long list.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     candidates = []
@@ -57,14 +58,19 @@ def _find_header(source: str, data: bytes, known: set[str]) -> _Header:
             if len(known.intersection(map(column_key, cells))) >= 2:
                 return header
             candidates.append(header)
-    return max(candidates, key=lambda header: len(header.names))
+    named = [
+        each for each in candidates if each.names[1:] and known.intersection(map(column_key, each.names))
+    ]
+    return max(named or candidates, key=lambda header: len(header.names))
 
 
 def _read_regular(data: bytes, header: _Header, typed: set[str]) -> pa.Table | None:
     """The table, or None if it has a ragged row, an empty row or a line break within a cell."""
     keys = [str(index) for index in range(len(header.names))]
     # Beside any other delimiter, 1.024 may be a thousand and twenty-four.
-    inferred = typed if header.delimiter == "," else set()
+    # A number that a spreadsheet has shortened stays as it is written, for a reader to see that.
+    is_shortened = _SHORTENED.search(data, header.end_byte, header.end_byte + 4096)
+    inferred = typed if header.delimiter == "," and not is_shortened else set()
     as_text = [key for key, name in zip(keys, header.names, strict=True) if column_key(name) not in inferred]
     try:
         table = pyarrow.csv.read_csv(

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from perfmodel.errors import InputError
+from perfmodel.tabular.json_documents import as_lines
 from perfmodel.tabular.sizes import check_columns, check_lines, check_nesting
 from perfmodel.tabular.table import Table, check_distinct, column_key
 
@@ -20,7 +20,7 @@ _BATCH_ROWS = 2_000
 def read_json_lines(source: str, data: bytes, known: Collection[str], textual: Collection[str]) -> Table:
     if b"\n" not in data:
         data = data.replace(b"\r", b"\n")
-    listed = _array_as_lines(data)
+    listed = as_lines(source, data)
     data = listed or data
     check_lines(source, data)
     check_nesting(source, data)
@@ -28,15 +28,6 @@ def read_json_lines(source: str, data: bytes, known: Collection[str], textual: C
     if columns is None:
         columns = _read_irregular(source, data, known)
     return Table(source, columns, None if listed else lambda row: next(islice(_lines(data), row, None))[0])
-
-
-def _array_as_lines(data: bytes) -> bytes | None:
-    """If the file is one JSON array, its items, one to a line."""
-    try:
-        items = json.loads(data) if re.match(rb"\s*\[", data) else []
-    except (ValueError, RecursionError):
-        return None
-    return "\n".join(map(json.dumps, items)).encode() or None
 
 
 def _read_regular(source: str, data: bytes, textual: set[str]) -> pa.Table | None:
@@ -87,9 +78,11 @@ def _records(source: str, data: bytes) -> Iterator[dict[str, Any]]:
     for row, (number, line) in enumerate(_lines(data), 1):
         try:
             record = json.loads(line)
-            cause = f"a {type(record).__name__}"
-        except (ValueError, RecursionError) as error:
-            record, cause = None, f"not valid JSON ({getattr(error, 'msg', error)})"
+            cause = "a list" if isinstance(record, list) else "a single value"
+        except json.JSONDecodeError as error:
+            record, cause = None, f"not valid JSON by itself ({error.msg})"
+        except ValueError:
+            record, cause = None, "a record with too long a number"
         if not isinstance(record, dict):
             raise InputError(
                 f"{source}, row {row} (line {number}): it is {cause}. "

@@ -1,6 +1,5 @@
-"""Opens a table file, and tells its compression, encoding and format from its content."""
+"""Opens a table file, and tells its compression and format from its content."""
 
-import codecs
 import gzip
 import re
 import zlib
@@ -9,7 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from perfmodel.errors import InputError, warn
+from perfmodel.errors import InputError
+from perfmodel.files import as_utf8, held_file
 from perfmodel.tabular import sizes
 from perfmodel.tabular.delimited import read_delimited
 from perfmodel.tabular.json_lines import read_json_lines
@@ -17,7 +17,6 @@ from perfmodel.tabular.table import Table, check_distinct
 
 # JSON at the start, or after a few lines of something else, which the JSON reader will then name.
 _JSON = re.compile(rb'\s*(\{|\[\s*[{\["\d\]])|([^\n"]*\n){1,3}\{\s*"')
-_FORMATS = "CSV, JSON Lines or Parquet, plain or gzipped"
 
 
 def read_table(path: str | Path, known: Collection[str], textual: Collection[str] = ()) -> Table:
@@ -31,8 +30,18 @@ def read_table(path: str | Path, known: Collection[str], textual: Collection[str
 
 def read_content(path: str | Path) -> bytes:
     """The file, uncompressed: Parquet as it is, and text as UTF-8."""
-    data = _read_bytes(path)
-    return data if data.startswith(b"PAR1") else _as_utf8(str(path), data)
+    if held := held_file(path):
+        return held.content
+    try:
+        with open(path, "rb") as file:
+            data = sizes.read_bounded(str(path), file)
+        if data.startswith(b"\x1f\x8b"):
+            data = sizes.gunzip_bounded(str(path), data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    return data if data.startswith(b"PAR1") else as_utf8(path, data)
 
 
 def parse_table(source: str, data: bytes, known: Collection[str], textual: Collection[str] = ()) -> Table:
@@ -57,36 +66,6 @@ def parse_table(source: str, data: bytes, known: Collection[str], textual: Colle
     return table
 
 
-def _read_bytes(path: str | Path) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            data = sizes.read_bounded(str(path), file)
-        return sizes.gunzip_bounded(str(path), data) if data.startswith(b"\x1f\x8b") else data
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file ({error}). Copy or download it again.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-
-
-def _as_utf8(source: str, data: bytes) -> bytes:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        try:
-            data = data.decode("utf-16").encode()
-        except UnicodeDecodeError as error:
-            raise InputError(f"{source} is damaged UTF-16 text. Save it again, as UTF-8.") from error
-    if b"\0" in data[:4096]:
-        raise InputError(f"{source} is not text: perhaps a workbook or an archive. Save it as {_FORMATS}.")
-    data = data.removeprefix(codecs.BOM_UTF8)
-    try:
-        if not data.isascii():
-            data.decode()
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        warn(f"{source} is not UTF-8 (line {line}), so it is read as Windows-1252. Save it as UTF-8.")
-        return data.decode("cp1252", "backslashreplace").encode()
-    return data
-
-
 def _read_parquet(source: str, data: bytes) -> Table:
     import pyarrow.parquet
 
@@ -95,7 +74,9 @@ def _read_parquet(source: str, data: bytes) -> Table:
         sizes.check_rows(source, file.metadata.num_rows)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         sizes.check_bytes(source, sum(group.total_byte_size for group in groups))
-        columns = file.read()
+        # Reading all the groups at once would take more memory, where cells hold long lists.
+        parts = [file.read_row_group(group) for group in range(file.num_row_groups)]
+        columns = pa.concat_tables(parts) if parts else file.read()
         columns.validate(full=True)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{source} is a damaged Parquet file ({error}). Copy or write it again.") from error

@@ -2,14 +2,13 @@
 
 from perfmodel.workload.describe import describe_trace, spread
 from perfmodel.workload.prefixes import compact_prefixes, ideal_hit_tokens
-from perfmodel.workload.priorities import TierMix, with_tiers
+from perfmodel.workload.priorities import with_priorities
 from perfmodel.workload.storage import export_trace, load_trace
 from perfmodel.workload.synthetic import poisson_trace, synthetic_trace, trace_names
 from perfmodel.workload.trace import PrefixTree, Trace
 
 __all__ = [
     "PrefixTree",
-    "TierMix",
     "Trace",
     "compact_prefixes",
     "describe_trace",
@@ -20,5 +19,5 @@ __all__ = [
     "spread",
     "synthetic_trace",
     "trace_names",
-    "with_tiers",
+    "with_priorities",
 ]

@@ -7,11 +7,12 @@ import numpy as np
 
 from perfmodel.errors import InputError
 from perfmodel.workload.logs import Log
+from perfmodel.workload.sessions import drawn_sessions, sessions_within
 from perfmodel.workload.trace import Trace
 
 # Gamma gaps of this shape vary by 0.1%. It stands for an infinite one, which no sampler takes.
 _EVEN_BURSTINESS = 1e6
-# Far from the streams of the synthetic traces and the tiers.
+# Far from the streams of the synthetic traces and the priorities.
 _STREAM = 2**30
 
 
@@ -34,6 +35,14 @@ def with_arrivals(logs: list[Log], request_rate: float | None, seed: int, closed
         trace, burstiness = log.trace, 1.0
         if trace.timed:
             return trace
+        if log.sessions:
+            rng = np.random.default_rng([seed, _STREAM, index])
+            if len(logs) == 1 and not closed_loop:
+                trace = drawn_sessions(trace, log.sessions, request_rate, rng)
+                return replace(trace, notes=(*trace.notes, f"The sessions are drawn with seed {seed}."))
+            span_s = recorded_s or (requests / request_rate if request_rate else 0)
+            span_s = span_s or max(requests, log.sessions.shortest_window_s())
+            return sessions_within(trace, log.sessions, span_s, rng)
         if closed_loop:
             return _drawn(trace, recorded_s or requests, burstiness, [seed, _STREAM, index])
         if request_rate and recorded_s:

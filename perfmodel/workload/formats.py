@@ -26,7 +26,7 @@ class TraceFormat:
     hash_block: int | None = None
     marks: tuple[str, ...] = ()
     """Columns, any one of which tells this format from another with the same required columns."""
-    tier: str = "tier"
+    priority: str = "tier"
     hash_ids: str = "hash_ids"
 
     @property
@@ -51,7 +51,15 @@ FORMATS = (
     TraceFormat("BurstGPT", "Timestamp", "Request tokens", "Response tokens", "s", ("class", "Log Type")),
     TraceFormat("Vidur", "arrived_at", "num_prefill_tokens", "num_decode_tokens", "s"),
 )
-OPTIONAL_COLUMNS = ("class", "tier", "hash_ids", "hash_block", "synthetic", "format_version")
+OPTIONAL_COLUMNS = (
+    "class",
+    "tier",
+    "hash_ids",
+    "hash_block",
+    "synthetic",
+    "inferred_reuse",
+    "format_version",
+)
 TEXT_COLUMNS = ("class", "type", "Log Type", "hash_ids")
 KNOWN_COLUMNS = {*OPTIONAL_COLUMNS, *TEXT_COLUMNS, *(name for form in FORMATS for name in form.required)}
 
@@ -72,8 +80,16 @@ def mapped_columns(table: Table, options: ReadOptions) -> dict[str, str]:
                 f"{table.source}: --column gives {role} as {mapped[role]} and {theirs}. Keep one."
             )
         if theirs not in table and not options.shared:
-            raise InputError(f"--column {role}={theirs}: {table.source} has no such column. {_listed(table)}")
+            raise no_such_column(table, role, theirs)
     return mapped
+
+
+def no_such_column(table: Table, name: str, theirs: str) -> InputError:
+    return InputError(f"--column {name}={theirs}: {table.source} has no such column. {_listed(table.names)}")
+
+
+def has_lengths(table: Table) -> bool:
+    return any(form.input_tokens in table and form.output_tokens in table for form in FORMATS)
 
 
 def detect_format(table: Table, mapped: dict[str, str]) -> TraceFormat:
@@ -91,7 +107,7 @@ def detect_format(table: Table, mapped: dict[str, str]) -> TraceFormat:
         output_tokens=mapped.get("output", own.output_tokens),
         time_unit=own.time_unit if column_key(arrival) == column_key(own.arrival) else None,
         labels=(mapped["class"],) if "class" in mapped else own.labels,
-        tier=mapped.get("tier", own.tier),
+        priority=mapped.get("tier", own.priority),
         hash_ids=mapped.get("hash_ids", own.hash_ids),
     )
     if form.arrival not in table and "timestamp" in table:
@@ -106,29 +122,31 @@ def detect_format(table: Table, mapped: dict[str, str]) -> TraceFormat:
         else f"is in none of the trace formats ({', '.join(form.name for form in FORMATS)})"
     )
     flags = " ".join(_flag(role, _likely(table, role) or "COLUMN") for role in missing)
-    raise InputError(f"{table.source} {problem}. {_listed(table)} Say which is which, as in: {flags}")
+    raise InputError(f"{table.source} {problem}. {_listed(table.names)} Say which is which, as in: {flags}")
 
 
-def arrival_hint(table: Table) -> str:
+def arrival_hint(table: Table, own_names: list[str]) -> str:
     """For a table that is read without arrivals. Warns if one of its columns seems to hold them."""
     likely = _likely(table, "arrival")
     if likely:
         warn(
             f"{table.source}: {likely!r} is not used. If it holds arrivals, give {_flag('arrival', likely)}."
         )
-    return f"{_listed(table)} If one holds the arrivals, give {_flag('arrival', likely or 'COLUMN')}."
+    return f"{_listed(own_names)} If one holds the arrivals, give {_flag('arrival', likely or 'COLUMN')}."
 
 
 def _closeness(table: Table, form: TraceFormat) -> tuple[int, bool]:
     return (form.input_tokens in table) + (form.output_tokens in table), form.arrival in table
 
 
-def _listed(table: Table) -> str:
-    return f"Its columns are {', '.join(map(repr, table.names)):.600}."
+def _listed(names: list[str]) -> str:
+    return f"Its columns are {', '.join(map(repr, names)):.600}."
 
 
 def _likely(table: Table, role: str) -> str | None:
-    names = table.data.flatten().column_names
+    columns = zip(table.names, table.data.columns, strict=True)
+    names = [name for name, cells in columns if not cells.type.num_fields]
+    names = [name for name in names if not re.search(r"(?i)cache|max|limit", name)]
     return next((name for name in names if re.search(_LIKELY[role], column_key(name))), None)
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from perfmodel.errors import warn
+from perfmodel.workload.documents import all_failed
+from perfmodel.workload.sessions import Sessions
 from perfmodel.workload.trace import DEFAULT_CLASS, Floats, Ints, PrefixTree, Trace
 
 
@@ -21,6 +23,8 @@ class Log:
     """What else to say if it needs a rate and has none."""
     columns: tuple[tuple[str, str], ...] = ()
     """The pairs of --column that it used."""
+    sessions: Sessions | None = None
+    """Where the file times each session's requests, but not the sessions' starts."""
 
 
 def warn_left_out(place: str, which: NDArray[np.bool_], why: str, item: str = "row") -> None:
@@ -29,6 +33,15 @@ def warn_left_out(place: str, which: NDArray[np.bool_], why: str, item: str = "r
             f"{place}: left out {which.sum():,} of {len(which):,} requests {why}. "
             f"The first is {item} {which.argmax() + 1}."
         )
+
+
+def served_rows(place: str, errors: NDArray[np.bool_], empty: NDArray[np.bool_]) -> Ints:
+    """A benchmark's requests that neither ended in an error nor have 0 input or output tokens."""
+    if (errors | empty).all():
+        raise all_failed(place)
+    warn_left_out(place, errors, "that ended in an error", "request")
+    warn_left_out(place, empty & ~errors, "as failed, since they have 0 input or output tokens", "request")
+    return np.flatnonzero(~errors & ~empty)
 
 
 def trace_of(source: str, rows: Ints, start_s: Floats, input_tokens: Ints, output_tokens: Ints) -> Trace:

@@ -44,6 +44,7 @@ def merged(traces: list[Trace], labels: Sequence[str]) -> Trace:
         source_row=joined([trace.rows for trace in traces]),
         timed=any(trace.timed for trace in traces),
         notes=tuple(_notes(traces, names)),
+        inferred_reuse=any(trace.inferred_reuse for trace in traces),
     )
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from perfmodel.errors import InputError, unknown_name
 from perfmodel.workload.trace import MAX_TOKENS
 
-PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9, "d": 1 / 86_400}
 DATE_ORDERS = ("dmy", "mdy")
-ROLES = ("arrival", "input", "output", "class", "tier", "hash_ids")
-_NATIVE_NAMES = {"arrival_s": "arrival", "input_tokens": "input", "output_tokens": "output"}
+ROLES = ("arrival", "input", "output", "class", "tier", "hash_ids", "cached", "session")
+NATIVE_NAMES = {"arrival_s": "arrival", "input_tokens": "input", "output_tokens": "output"}
+NATIVE_NAMES |= {"cached_tokens": "cached", "session_id": "session"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def parse_columns(given: Mapping[str, str] | Iterable[str]) -> tuple[tuple[str, 
         if not theirs:
             raise InputError(f"--column {text!r} must be NAME=THEIRS, such as input=prompt_tokens.")
         name = name.lower().replace("-", "_")
-        if (role := _NATIVE_NAMES.get(name, name)) not in ROLES:
+        if (role := NATIVE_NAMES.get(name, name)) not in ROLES:
             raise unknown_name("--column name", name, ROLES)
         pairs.append((role, theirs))
     return tuple(dict.fromkeys(pairs))

@@ -1,7 +1,6 @@
 """Reads a trace file of any format, and checks it once."""
 
 import difflib
-import re
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
@@ -10,51 +9,56 @@ import numpy as np
 
 from perfmodel.errors import InputError, warn
 from perfmodel.files import check_format_version
+from perfmodel.limits import MAX_TIERS
 from perfmodel.tabular import Table
 from perfmodel.tabular.reading import parse_table, read_content
 from perfmodel.tabular.table import column_key
-from perfmodel.workload import aiperf, formats, vllm_bench
+from perfmodel.workload import aiperf, benchmark_requests, formats, gateways, otlp, vllm_bench
 from perfmodel.workload.clocks import elapsed_s
-from perfmodel.workload.documents import benchmark_of, has_key
+from perfmodel.workload.documents import benchmark_of
 from perfmodel.workload.hash_columns import read_prefixes
-from perfmodel.workload.logs import Log
+from perfmodel.workload.logs import Log, warn_left_out
 from perfmodel.workload.options import ReadOptions
+from perfmodel.workload.session_columns import has_session_times, with_sessions
 from perfmodel.workload.trace import DEFAULT_CLASS, MAX_TOKENS, Floats, Ints, PrefixTree, Trace
-
-MAX_TIER = 255
 
 
 def read_log(path: Path, options: ReadOptions) -> Log:
     source, data = str(path), read_content(path)
     theirs = [name for _, name in options.columns]
-    is_mapped = any(has_key(data, re.escape(name)) for name in theirs)
-    if benchmark := None if is_mapped else benchmark_of(source, data):
+    if otlp.is_otlp(data):
+        return read_log_table(otlp.read_spans(source, data, theirs), path.name, options)
+    if benchmark := benchmark_of(source, data, theirs):
         if options.table_flags and not options.shared:
             warn(f"{' and '.join(options.table_flags)}: no effect on {source}, a result of {benchmark}.")
-        return (aiperf if benchmark == "AIPerf" else vllm_bench).read_log(source, data)
-    textual = [name for role, name in options.columns if role in ("class", "hash_ids")]
-    table = parse_table(source, data, {*formats.KNOWN_COLUMNS, *theirs}, (*formats.TEXT_COLUMNS, *textual))
-    if theirs:
-        # A gateway nests its counts, as in usage.prompt_tokens.
-        table = replace(table, data=table.data.flatten().flatten())
+        if benchmark in ("AIPerf", "vllm bench serve", "SGLang's bench_serving"):
+            return (aiperf if benchmark == "AIPerf" else vllm_bench).read_log(source, data)
+        return benchmark_requests.read_log(source, data, benchmark)
+    textual = [name for role, name in options.columns if role in ("class", "hash_ids", "session")]
+    known = {*formats.KNOWN_COLUMNS, *gateways.KNOWN_COLUMNS, *theirs}
+    table = parse_table(source, data, known, (*formats.TEXT_COLUMNS, *textual))
     return read_log_table(table, path.name, options)
 
 
 def read_log_table(table: Table, name: str, options: ReadOptions) -> Log:
     _check_version(table)
-    mapped = formats.mapped_columns(table, options)
+    own_names = table.names
+    table, mapped = gateways.as_requests(table, options)
     form = formats.detect_format(table, mapped)
     _warn_of_misspelt_columns(table, mapped)
     timed, hint = form.arrival in table, ""
-    if timed:
+    if has_session_times(table, form):
+        timed, arrival_s, notes = False, np.zeros(len(table)), list[str]()
+    elif timed:
         arrival_s, notes = elapsed_s(table, form, options)
     else:
-        arrival_s, notes, hint = np.zeros(len(table)), [], formats.arrival_hint(table)
-    if "Session ID" in table and form.hash_ids not in table:
-        notes.append(f"{name} has sessions, but does not say what their prompts share. Nothing is shared.")
+        arrival_s, notes, hint = np.zeros(len(table)), [], formats.arrival_hint(table, own_names)
+    if inferred_reuse := _is_marked(table, "inferred_reuse"):
+        notes.append(f"The prefix reuse of {name} was inferred from cached-token counts or sessions.")
     input_tokens = table.counts(form.input_tokens, MAX_TOKENS)
     output_tokens = table.counts(form.output_tokens, MAX_TOKENS)
-    tier = table.counts(form.tier, MAX_TIER) if form.tier in table else np.zeros(len(table), np.int64)
+    has_priority = form.priority in table
+    priority = table.counts(form.priority, MAX_TIERS - 1) if has_priority else np.zeros(len(table), np.int64)
     class_index, class_names = _classes(table, form.labels)
     tree = read_prefixes(table, form, input_tokens, options.hash_block)
 
@@ -72,14 +76,19 @@ def read_log_table(table: Table, name: str, options: ReadOptions) -> Log:
         output_tokens=_writable(output_tokens[take]),
         class_index=class_index,
         class_names=class_names,
-        tier=_writable(tier[take]),
+        tier=_writable(priority[take]),
         prefixes=PrefixTree(tree.parent, tree.end, tree.leaf[take]),
-        synthetic=_is_synthetic(table),
+        synthetic=_is_marked(table, "synthetic"),
         source_row=None if rows is None or np.array_equal(rows, np.arange(len(rows))) else rows,
         timed=timed,
         notes=tuple(notes),
+        inferred_reuse=inferred_reuse,
     )
-    return Log(trace, hint=hint, columns=tuple(mapped.items()))
+    used = tuple(pair for pair in options.columns if pair[1] in table)
+    log = with_sessions(Log(trace, hint=hint, columns=used), table, form, options)
+    if table.source_rows is None:
+        return log
+    return replace(log, trace=replace(log.trace, source_row=table.source_rows[log.trace.rows]))
 
 
 def _writable(values: Ints) -> Ints:
@@ -130,10 +139,10 @@ def _warn_of_twin_classes(table: Table, names: tuple[str, ...]) -> None:
             return
 
 
-def _is_synthetic(table: Table) -> bool:
-    if "synthetic" not in table:
+def _is_marked(table: Table, column: str) -> bool:
+    if column not in table:
         return False
-    return any(label.lower() not in ("", "false", "0", "no") for label in table.labels("synthetic")[1])
+    return any(label.lower() not in ("", "false", "0", "no") for label in table.labels(column)[1])
 
 
 def _rows_in_arrival_order(table: Table, arrival_s: Floats, inputs: Ints, outputs: Ints) -> Ints | None:
@@ -143,11 +152,7 @@ def _rows_in_arrival_order(table: Table, arrival_s: Floats, inputs: Ints, output
         return None
     if not served.any():
         raise InputError(f"{table.source}: every row has 0 input or output tokens. Check those columns.")
-    for failed, what in ((outputs == 0, "output"), (~served & (outputs > 0), "input")):
-        if failed.any():
-            warn(
-                f"{table.source}: left out {failed.sum():,} of {len(table):,} requests as failed, since they "
-                f"have 0 {what} tokens. The first is row {failed.argmax() + 1}."
-            )
+    warn_left_out(table.source, outputs == 0, "as failed, since they have 0 output tokens")
+    warn_left_out(table.source, ~served & (outputs > 0), "as failed, since they have 0 input tokens")
     rows = np.flatnonzero(served)
     return rows[np.argsort(arrival_s[rows], kind="stable")]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from perfmodel.errors import InputError, unknown_name, warn
+from perfmodel.files import held_file
 from perfmodel.workload.arrivals import with_arrivals
 from perfmodel.workload.logs import Log
 from perfmodel.workload.merging import merged
@@ -62,7 +63,7 @@ def _log(source: Source, seed: int, options: ReadOptions) -> Log:
             warn(f"{source} means the synthetic trace. For the file of that name, give ./{source}.")
         return Log(synthetic_trace(source, seed))
     path = Path(os.path.expanduser(source))
-    is_bare_word = source == path.stem
+    is_bare_word = source == path.stem and not held_file(path)
     if source == "" or (is_bare_word and not os.path.isfile(path)):
         raise unknown_name("trace", str(source), trace_names())
 

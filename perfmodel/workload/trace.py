@@ -11,6 +11,7 @@ from perfmodel.errors import InputError
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
 
 DEFAULT_CLASS = "default"
 MAX_TOKENS = limits.MAX_TOKENS
@@ -46,6 +47,7 @@ class Trace:
     class_index: Ints
     class_names: tuple[str, ...]
     tier: Ints
+    """Per request, its priority. 0 is the most urgent."""
     prefixes: PrefixTree
     synthetic: bool = False
     source_row: Ints | None = None
@@ -54,6 +56,8 @@ class Trace:
     """False where no file recorded arrival times, so that they are drawn."""
     notes: tuple[str, ...] = ()
     """What reading it assumed."""
+    inferred_reuse: bool = False
+    """True where what prompts share was inferred from cached-token counts or sessions."""
 
     def __len__(self) -> int:
         return len(self.arrival_s)
@@ -101,6 +105,28 @@ class Trace:
             source_row=None if np.array_equal(rows, np.arange(len(rows))) else rows,
         )
 
+    def arranged(self, order: Ints, arrival_s: Floats) -> "Trace":
+        """All the requests, in this order and at these ascending times, shifted to start at 0."""
+        rows = self.rows[order]
+        return replace(
+            self,
+            arrival_s=(arrival_s - arrival_s[0]).round(6),
+            input_tokens=self.input_tokens[order],
+            output_tokens=self.output_tokens[order],
+            class_index=self.class_index[order],
+            tier=self.tier[order],
+            prefixes=replace(self.prefixes, leaf=self.prefixes.leaf[order]),
+            source_row=None if np.array_equal(rows, np.arange(len(rows))) else rows,
+        )
+
     def without_prefixes(self) -> "Trace":
         """The same requests, sharing nothing."""
         return replace(self, prefixes=PrefixTree.empty(len(self)))
+
+
+def members_of(labels: Ints) -> dict[int, Ints]:
+    """For each class or tier in `labels`, in order, the places that hold it."""
+    counts = np.bincount(labels)
+    # NumPy sorts small integers in linear time.
+    order = np.argsort(labels.astype(np.min_scalar_type(len(counts))), kind="stable")
+    return {at: rows for at, rows in enumerate(np.split(order, np.cumsum(counts)[:-1])) if len(rows)}

@@ -7,8 +7,9 @@ import numpy as np
 
 from perfmodel.errors import InputError, warn
 from perfmodel.workload.arrivals import finite_burstiness, finite_rate
-from perfmodel.workload.documents import bad_value, count, json_objects, number
-from perfmodel.workload.logs import Log, trace_of, warn_left_out
+from perfmodel.workload.documents import all_failed, bad_value, count, json_objects, number
+from perfmodel.workload.fields import Fields
+from perfmodel.workload.logs import Log, served_rows, trace_of
 from perfmodel.workload.synthetic import MAX_POISSON_REQUESTS
 from perfmodel.workload.trace import MAX_TOKENS, Floats, Ints, Trace
 
@@ -23,7 +24,7 @@ def read_log(source: str, data: bytes) -> Log:
         trace, sent = served_requests(source, source, result), len(result["input_lens"])
     else:
         trace, sent = _mean_requests(source, result)
-    clients = optional_count(source, result, "max_concurrency")
+    clients = Fields(source, result).optional_count("max_concurrency")
     hint = f"The benchmark ran at most {clients:,} at once, as --clients {clients} does." if clients else ""
     if trace.timed and clients:
         trace = replace(trace, notes=(f"The arrivals of {trace.name} waited on its server. {hint}",))
@@ -49,8 +50,8 @@ def mean_lengths(place: str, result: Result) -> tuple[int, int, float, float]:
     """The requests completed and sent, and the mean input and output tokens of those completed."""
     completed = count(place, "completed", result.get("completed"))
     if not completed:
-        raise _all_failed(place)
-    sent = optional_count(place, result, "num_prompts") or completed
+        raise all_failed(place)
+    sent = Fields(place, result).optional_count("num_prompts") or completed
     if completed < sent:
         warn(f"{place}: left out {sent - completed:,} of {sent:,} requests, which did not complete.")
     input_tokens, output_tokens = (
@@ -65,26 +66,18 @@ def served_requests(source: str, place: str, result: Result) -> Trace:
     inputs, outputs = _lengths(place, result, "input_lens"), _lengths(place, result, "output_lens")
     empty = (outputs == 0) | (inputs == 0)
     errors = np.array([bool(text) for text in per_request(place, result, "errors", optional=True)], bool)
-    warn_left_out(place, errors, "that ended in an error", "request")
-    warn_left_out(place, empty & ~errors, "as failed, since they have 0 input or output tokens", "request")
-    rows = np.flatnonzero(~empty & ~errors)
-    if not len(rows):
-        raise _all_failed(place)
+    rows = served_rows(place, errors, empty)
 
     timed = result.get("start_times") is not None
     start_s = _starts_s(place, result, rows) if timed else np.zeros(len(rows))
     return replace(trace_of(source, rows, start_s, inputs[rows], outputs[rows]), timed=timed)
 
 
-def _all_failed(place: str) -> InputError:
-    return InputError(f"{place}: every request failed. Check the server, and run the benchmark again.")
-
-
 def recorded_pace(
     place: str, result: Result, timed: bool, served_share: float
 ) -> tuple[int | None, float | None, float]:
     """The cap on concurrency, the rate of the requests that were served, and the burstiness."""
-    clients = optional_count(place, result, "max_concurrency")
+    clients = Fields(place, result).optional_count("max_concurrency")
     if result.get("ramp_up_strategy"):
         if not timed:
             raise InputError(
@@ -92,12 +85,12 @@ def recorded_pace(
                 "Run the benchmark at one rate, or with --save-detailed in a vLLM that records start_times."
             )
         return clients, None, 1.0
+    if result.get("request_rate") == "trace":
+        raise InputError(
+            f"{place}: the benchmark replayed a trace's own times, and did not save them. Run it at one rate."
+        )
     rate, burstiness = (optional_amount(place, result, key) for key in ("request_rate", "burstiness"))
     return clients, finite_rate(rate and rate * served_share), finite_burstiness(burstiness)
-
-
-def optional_count(place: str, result: Result, key: str) -> int | None:
-    return None if result.get(key) is None else count(place, key, result[key], least=1)
 
 
 def optional_amount(place: str, result: Result, key: str) -> float | None:

@@ -61,6 +61,8 @@ def _batches(trace: Trace, spell: Callable[[str], str]) -> Batches:
         columns["tier"] = pa.array(trace.tier)
     if trace.synthetic:
         columns["synthetic"] = pa.repeat(True, len(trace))
+    if trace.inferred_reuse:
+        columns["inferred_reuse"] = pa.repeat(True, len(trace))
     tree = compact_prefixes(trace, 1)
     if not len(tree.end):
         yield from pa.table(columns).to_batches(_BATCH_ROWS)

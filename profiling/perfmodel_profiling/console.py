@@ -11,6 +11,10 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
+def flag_of(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def tell(label: str, text: str) -> None:
     start = "\r\x1b[K" if sys.stderr.isatty() else ""
     print(f"{start}{label}: {printable(text)}", file=sys.stderr, flush=True)

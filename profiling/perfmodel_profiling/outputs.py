@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -11,9 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from perfmodel_profiling import ProfileError
+from perfmodel_profiling.console import printable
 
 FORMAT_VERSION = 1
 MANIFEST_SUFFIX = ".profile.json"
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,19 @@ def write_text(path: Path, text: str) -> None:
         raise ProfileError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, and a terminal would obey its escapes."""
+    if isinstance(cell, str):
+        cell = _CONTROL.sub(lambda found: printable(found[0]), cell)
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
+    writer.writeheader()
+    writer.writerows({name: _as_text(cell) for name, cell in row.items()} for row in rows)
+    write_text(path, text.getvalue())
 
 
 def write_table(out: Path, family: str, rows: Sequence[Mapping[str, Any]], provenance: Provenance) -> Path:
@@ -53,11 +66,7 @@ def write_table(out: Path, family: str, rows: Sequence[Mapping[str, Any]], prove
     libraries = ", ".join(filter(None, (provenance.libraries, provenance.driver)))
     shared = {"format_version": FORMAT_VERSION, "family": family, "device": provenance.device}
     shared |= {"source": "perfmodel profile", "libraries": libraries}
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys([*shared, *(name for row in rows for name in row)])))
-    writer.writeheader()
-    writer.writerows({name: as_text(cell) for name, cell in {**shared, **row}.items()} for row in rows)
-    write_text(path := out / f"{family}.csv", text.getvalue())
+    write_csv(path := out / f"{family}.csv", [{**shared, **row} for row in rows])
     return path
 
 

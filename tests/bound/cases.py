@@ -4,8 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from perfmodel.latency.table import Curve, StepTable, Surface
+from perfmodel.bound.certificate import costs_at
+from perfmodel.portable.step_table import Curve, StepTable, Surface
+from perfmodel.sim import DecodePool
 from perfmodel.spec import Deployment, load_hardware, load_model
+from perfmodel.spec.model import LinearLayers
+from perfmodel.spec.transfer import LINK_EFFICIENCY
 from perfmodel.workload.trace import PrefixTree, Trace
 
 MODEL, HARDWARE = load_model("llama-3.1-8b"), load_hardware("gb200")
@@ -29,6 +33,17 @@ def with_windows(limits, blocks):
     """Half of the layers slide, over a window that takes this many blocks."""
     layers = {"window_layers": limits.model.layers // 2, "window": blocks * limits.block_size}
     return limits.model_copy(update={"model": limits.model.model_copy(update=layers)}) if blocks else limits
+
+
+def with_states(limits):
+    """Half of the layers have linear attention, whose state is as large as two tokens' KV."""
+    linear = LinearLayers(layers=limits.model.layers // 2, heads=8, kv_heads=8, head_dim=16, taps=1)
+    return changed(limits, model=limits.model.model_copy(update={"linear": linear, "window_layers": 0}))
+
+
+def changed(limits, **fields):
+    """Unchecked, so that a dense model can stand in for one with attention ranks or draft layers."""
+    return limits.model_copy(update=fields)
 
 
 def linear_table(step_s=0.0, token_s=0.0, context_s=0.0, pair_s=0.0):
@@ -92,3 +107,18 @@ def tiered(hbm, dram=0, nvme=0, host_link=1e9, nvme_link=1e9, **limits):
     sizes = {"kv_tokens": hbm, "dram_bytes": dram * token_bytes, "nvme_bytes": nvme * token_bytes}
     hardware = HARDWARE.model_copy(update=rates)
     return Deployment(model=MODEL, hardware=hardware, tp=1, block_size=1, **sizes, **limits)
+
+
+def certify(demand, value, *prices, best_for_replicas=None):
+    costs = costs_at(demand, *prices)
+    return (costs.tightest(value, best_for_replicas) if best_for_replicas else costs).certificate(value)
+
+
+def split_case(case, decode, decode_table, link_tokens_per_s, replicas=1):
+    """The case as a prefill pool's, and its decode pool. Each rank's port has that rate, over a network."""
+    gb_per_s = np.broadcast_to(link_tokens_per_s, 2) * decode.kv_bytes_per_token / LINK_EFFICIENCY / 1e9
+    prefill, decode = (
+        changed(each, hardware=changed(each.hardware, nvlink_gpus=None, network_gb_per_s=rate / each.tp))
+        for each, rate in zip((case.deployment, decode), gb_per_s, strict=True)
+    )
+    return case._replace(deployment=prefill), DecodePool(decode, decode_table, replicas)

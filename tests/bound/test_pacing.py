@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import solve_bound
-from perfmodel.bound.certificate import certify
 from perfmodel.bound.demand import trace_demand
 from tests.bound.brute_force import servable_by_replicas
-from tests.bound.cases import deployment, linear_table, make_case, make_trace, ragged_table
+from tests.bound.cases import certify, deployment, linear_table, make_case, make_trace, ragged_table
 
 ONE_AT_A_TIME = deployment(chunk=1), linear_table(step_s=1)
 
 
 def one_a_step(demand):
-    return demand.floor.best_card(demand.amounts().sum(axis=1))[:, None]
+    return demand.floor.best_card(demand.amounts.sum(axis=1))[:, None]
 
 
 @pytest.mark.parametrize("longest", [30, 250_001])

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import offered_work_s, replica_floor, solve_bound
-from perfmodel.bound.certificate import certify
 from perfmodel.bound.demand import trace_demand
 from perfmodel.bound.reuse import Gaps, gap_cost
 from perfmodel.workload.trace import PrefixTree
-from tests.bound.cases import linear_table, make_case, make_trace, tiered
+from tests.bound.cases import certify, linear_table, make_case, make_trace, tiered
 from tests.bound.tiered_search import most_served
 
 SEEDS = range(20)

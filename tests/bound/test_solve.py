@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import OBJECTIVES, offered_work_s, replica_floor, solve_bound
-from perfmodel.bound.certificate import certify
 from perfmodel.bound.coarsen import even_load
 from perfmodel.bound.demand import trace_demand
 from perfmodel.bound.program import solve_prices
 from perfmodel.errors import InputError, PerfmodelWarning
-from tests.bound.cases import deployment, linear_table, make_case, make_trace
+from tests.bound.cases import certify, deployment, linear_table, make_case, make_trace
 
 FIXED = linear_table(step_s=0.01)
 
@@ -125,7 +124,7 @@ def test_a_failed_solver_leaves_a_valid_bound_and_a_warning(monkeypatch):
     def fail(*_, **__):
         raise cvxpy.SolverError
 
-    monkeypatch.setattr(cvxpy.Problem, "solve", fail)
+    monkeypatch.setattr(cvxpy.Problem, "get_problem_data", fail)
     with pytest.warns(PerfmodelWarning, match="may be loose"):
         assert solve_bound(*stream(FIXED, {}, 512, 1, 0.001), 1).share == 1
 

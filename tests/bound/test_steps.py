@@ -18,17 +18,18 @@ def random_step(rng, table, limits):
     def up_to(low, high):
         return int(rng.choice([low, high, rng.integers(low, high + 1)]))
 
-    decodes = up_to(0, limits.seats)
+    decodes = up_to(0, limits.most_requests)
     context = up_to(decodes, decodes * limits.longest_context)
-    room, chunks = limits.chunk - decodes, []
+    budget, states = limits.chunk - decodes * limits.decode_tokens, decodes * limits.state_tokens
+    room, chunks = budget, []
     for _ in range(up_to(0 if decodes else 1, min(limits.seats - decodes, 8))):
         if room:
             tokens = up_to(1, min(room, limits.longest_prompt))
             chunks.append((tokens, up_to(0, limits.longest_prompt - tokens)))
             room -= tokens
     area = sum(tokens * (cached + tokens / 2) for tokens, cached in chunks)
-    usage = [limits.chunk - decodes - room, area, decodes, context, min(context, limits.kv_tokens)]
-    return usage, table.step_s(decodes, context, chunks)
+    usage = [budget - room, area, decodes, context, min(context + states, limits.kv_tokens)]
+    return usage, table.step_s(decodes, context, chunks, limits.decode_tokens - 1)
 
 
 def floor_over_table(rng, table, limits):

@@ -7,11 +7,18 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import OBJECTIVES, solve_bound
-from perfmodel.bound.certificate import certify
 from perfmodel.bound.coarsen import even_load
 from perfmodel.bound.demand import trace_demand
 from tests.bound.brute_force import servable_by_replicas
-from tests.bound.cases import deployment, linear_table, make_case, make_trace, ragged_table, with_windows
+from tests.bound.cases import (
+    certify,
+    deployment,
+    linear_table,
+    make_case,
+    make_trace,
+    ragged_table,
+    with_windows,
+)
 
 SEEDS = range(80)
 PLAIN_SEEDS = 60

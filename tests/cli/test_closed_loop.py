@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import perfmodel
-from perfmodel.analysis.results import DeploymentSummary
-from perfmodel.analysis.scenario import Scenario, build_scenario
-from perfmodel.analysis.server import open_server
+from perfmodel.options.declared import Scenario
+from perfmodel.options.scenario import build_scenario
 from perfmodel.report.wording import deployment_line
+from perfmodel.study.results import DeploymentSummary
+from perfmodel.study.server import open_server
 from tests.cli.running import answer, read_rows, refusal, run, write_trace
 
 FIXED = "compare --policy fcfs --input-len 300 --output-len 20"

@@ -15,7 +15,7 @@ FILES = {
     "broken.toml": "model = llama\n",
     "future.toml": "format_version = 99\n",
     "gpu.toml": "hbm_mib = 81920\n",
-    "mla.json": '{"model_type": "deepseek_v3", "kv_lora_rank": 512}',
+    "mamba.json": '{"model_type": "mamba", "state_size": 16}',
 }
 
 
@@ -40,8 +40,8 @@ FILES = {
         ("bound --target 99", ["target", "99"]),
         ("bound --load nan", ["load", "finite"]),
         ("fit --model lama-3.1-70b", ["Did you mean 'llama-3.1-70b'"]),
-        ("fit --model mla.json", ["mla.json", "MLA"]),
-        ("fit --model llama-3.1-405b --weights bf16 --tp 2", ["811.7 GB", "357.6 GB", "--tp 8 would fit"]),
+        ("fit --model mamba.json", ["mamba.json", "state-space layers"]),
+        ("fit --model llama-3.1-405b --weights bf16 --tp 2", ["811.7 GB", "356.2 GB", "--tp 8 would fit"]),
         ("fit --hardware gb20", ["Did you mean 'gb200'"]),
         ("fit --hardware gpu.toml", ["gpu.toml", "hbm_tb_per_s is missing"]),
         ("predict --input 100 --hbm-hit 200", ["200", "--input 100"]),

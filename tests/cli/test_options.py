@@ -31,7 +31,7 @@ def test_vllm_spellings():
 
 def test_the_vllm_preset_yields_to_flags():
     keys = ("chunk", "max_batch", "weights", "kv_dtype")
-    assert settings("--preset vllm", *keys) == [8192, 1024, "bf16", "bf16"]
+    assert settings("--preset vllm", *keys) == [16384, 1024, "bf16", "bf16"]
     assert settings("--preset vllm --chunk 2048", *keys) == [2048, 1024, "bf16", "bf16"]
 
 

@@ -58,7 +58,7 @@ def test_values_multiply(objective, share):
     fcfs = answer(f"compare {case} --policy fcfs")["policies"]["fcfs"]
     assert (fcfs["weighted_attainment"], fcfs["share_of_bound"]) == pytest.approx((share, 1))
     assert answer(f"bound {case}")["share"] == pytest.approx(share)
-    assert f"{share:.1%}" in run(f"compare {case} --policy fcfs").stdout
+    assert f"{int(share * 1000) / 10}%" in run(f"compare {case} --policy fcfs").stdout
 
 
 @pytest.mark.parametrize("value", ["4", "a=0", "a=nan", "a=x", "tier7=2", "a=2 --value a=3"])

@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 import perfmodel
-from perfmodel.sim import compiled
+from perfmodel.sim import compiled, compiler
 
 CALLEE = "from perfmodel.sim.compiled import jit\n@jit\ndef scale(x):\n    return 2 * x\n"
 CALLER = """
 from perfmodel.sim.callee import scale
-from perfmodel.sim.compiled import entry
+from perfmodel.sim.compiled import entry, native
+@native
 @entry
 def answer(x):
     return scale(x) + 1
@@ -36,8 +37,10 @@ def run(folder, before=""):
 def package(tmp_path):
     sim, real = tmp_path / "perfmodel/sim", Path(perfmodel.__file__).parent
     sim.mkdir(parents=True)
-    for source in (*real.glob("*.py"), real / "sim/compiled.py"):
+    for source in (*real.glob("*.py"), *real.glob("sim/compile?.py")):
         shutil.copy(source, sim.parent / source.relative_to(real))
+    for name in ("cache", "portable"):
+        shutil.copytree(real / name, sim.parent / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name, text in {"__init__": "", "callee": CALLEE, "caller": CALLER}.items():
         (sim / f"{name}.py").write_text(text)
     return tmp_path
@@ -49,6 +52,9 @@ def test_runs_share_a_cold_cache_until_a_callee_in_another_file_is_edited(packag
     assert run(package) == "21 False"
     (package / "perfmodel/sim/callee.py").write_text(CALLEE.replace("2 *", "3 *"))
     assert run(package) == "31 True"
+    with (package / "perfmodel/portable/estimate.py").open("a") as shared:
+        shared.write("# The engine compiles this file too.\n")
+    assert run(package) == "31 True"
 
 
 def test_a_full_disk_costs_only_the_cache(package):
@@ -59,14 +65,14 @@ def test_a_full_disk_costs_only_the_cache(package):
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):
     """Calls a function as a new process would, and says whether that compiled it."""
-    monkeypatch.setattr(compiled, "_cache_folder", lambda: tmp_path / "code")
+    monkeypatch.setattr(compiler, "code_folder", lambda: tmp_path / "code")
 
     def call(argument=10):
         def double(x):
             return 2 * x
 
         double.__module__ = compiled.__name__
-        function = compiled.entry(double)
+        function = compiled.native(compiled.entry(double))
         assert function(argument) == 2 * argument
         return bool(function.stats.cache_misses)
 
@@ -86,6 +92,19 @@ def test_damaged_code_is_compiled_again_and_kept(compiles, tmp_path):
 
 def test_each_signature_has_its_own_code(compiles):
     assert [compiles(10), compiles(0.25), compiles(10), compiles(0.25)] == [True, True, False, False]
+
+
+def test_closures_of_one_name_do_not_share_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "code_folder", lambda: tmp_path / "code")
+
+    def times(factor):
+        def scale(x):
+            return factor * x
+
+        scale.__module__ = compiled.__name__
+        return compiled.native(compiled.entry(scale))
+
+    assert [times(2)(10), times(3)(10)] == [20, 30]
 
 
 def test_an_unwritable_cache_costs_only_time(compiles, tmp_path):

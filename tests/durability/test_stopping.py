@@ -1,4 +1,4 @@
-"""Ctrl-C and closed pipes. benchmarks/interrupts.py measures the delays."""
+"""Ctrl-C, SIGTERM and closed pipes. benchmarks/interrupts.py measures the delays."""
 
 import os
 import signal
@@ -12,8 +12,8 @@ import pytest
 from perfmodel.sim.run import SECONDS_PER_CALL, call_sizes
 
 SCRIPT = """
-import hashlib, signal, sys, time
-from perfmodel import files
+import contextlib, hashlib, signal, sys, time
+from perfmodel import files, threads
 from perfmodel.cli import stopping, terminal
 from perfmodel.errors import InputError
 
@@ -23,6 +23,10 @@ def ready():
 def in_native_code():
     ready()
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+def with_a_thread_in_native_code():
+    with contextlib.closing(threads.Threads(1)) as pool:
+        pool.submit(in_native_code).result()
 
 def in_a_write():
     with files.atomic_path("file") as scratch:
@@ -57,11 +61,13 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     [
         "in_native_code",
         "in_a_write",
+        "with_a_thread_in_native_code",
         "where_a_library_renames_it",
         "where_a_library_drops_it",
     ],
 )
-def test_ctrl_c_ends_the_command_in_silence(where, tmp_path):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_the_command_in_silence(where, number, status, tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     command = [sys.executable, "-c", SCRIPT, where]
     with subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT, text=True, **pipes) as process:
@@ -69,24 +75,12 @@ def test_ctrl_c_ends_the_command_in_silence(where, tmp_path):
             assert process.stdout.readline() == "ready\n"
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.1)
-            process.send_signal(signal.SIGINT)
+            process.send_signal(number)
             assert process.communicate(timeout=60) == ("", "")
         finally:
             process.kill()
-    assert process.returncode == 130
+    assert process.returncode == status
     assert not list(tmp_path.iterdir())
-
-
-def test_workers_do_not_hear_ctrl_c():
-    from joblib.externals.loky import ProcessPoolExecutor
-
-    from perfmodel.analysis.planning.sweep import _deaf_children
-
-    with ProcessPoolExecutor(1) as pool:
-        with _deaf_children():
-            blocked = pool.submit(signal.pthread_sigmask, signal.SIG_BLOCK, [])
-        assert signal.SIGINT in blocked.result()
-    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
 
 
 def test_the_engine_returns_as_often_when_events_are_slow():

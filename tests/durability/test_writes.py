@@ -13,13 +13,13 @@ import pytest
 
 import perfmodel
 from perfmodel import InputError, files
-from perfmodel.analysis.server import _cached
-from perfmodel.budget.bundle import load_bundle
-from perfmodel.latency import StepModel
-from perfmodel.report.handover.blocks import Page
-from perfmodel.report.handover.writing import write_report
+from perfmodel.cache import cached_fit
+from perfmodel.estimators.bundle import load_bundle
+from perfmodel.options.scenario import build_scenario
+from perfmodel.report.page import Answer
+from perfmodel.report.pages.report_folder import report_folder, write_report
 
-V1 = Path(__file__).parents[1] / "formats" / "v1"
+V1 = Path(__file__).parents[1] / "released" / "v1"
 KILLED = """
 import os, signal
 from perfmodel import files
@@ -40,8 +40,7 @@ def fit(out, source=V1 / "bundle"):
 
 
 def report(out):
-    empty = {name: [] for name in Page.__annotations__}
-    write_report(Page(**empty | {"title": "T", "answer": "A"}), {"objective": "requests"}, out, "plan")
+    write_report(report_folder(out, "plan"), [Answer("A")], {"objective": "requests"}, build_scenario({}))
 
 
 @pytest.mark.parametrize(("write", "file_count"), [(fit, 2), (report, 3)])
@@ -116,7 +115,7 @@ def test_a_damaged_fit_is_made_again(tmp_path, monkeypatch):
 
     def fits_again():
         made.clear()
-        assert _cached(StepModel, "key", lambda: made.append(1) or model).to_dict() == model.to_dict()
+        assert cached_fit("key", lambda: made.append(1) or model.to_dict()) == model.to_dict()
         return bool(made)
 
     assert [fits_again(), fits_again()] == [True, False]

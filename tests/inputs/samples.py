@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from perfmodel.analysis.scenario import build_scenario
-from perfmodel.latency.endpoint_files import has_endpoint_timings, read_endpoint_timings
-from perfmodel.latency.layer_files import GEMMS, read_layer_timings
-from perfmodel.latency.timings import read_timings
-from perfmodel.latency.transfer_files import read_transfers
+from perfmodel.latency.endpoint.files import has_endpoint_timings, read_endpoint_timings
+from perfmodel.latency.kernels.timings import read_timings
+from perfmodel.latency.layers.timed_files import GEMMS, read_layer_timings
+from perfmodel.latency.links.files import read_transfers
 from perfmodel.measurements import read_measurements
+from perfmodel.options.scenario import build_scenario
 from perfmodel.spec import load_hardware, load_model
 
 SCENARIO = """model = "llama-3.1-8b"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from perfmodel.budget.bundle import Bundle, load_bundle, save_bundle
 from perfmodel.errors import InputError
+from perfmodel.estimators.bundle import Bundle, load_bundle, save_bundle
 from tests.cli.running import SHORT, refusal, run
 from tests.inputs.samples import CONFIG, ENDPOINT, HARDWARE, SAMPLES, SCENARIO, read
 

@@ -11,19 +11,20 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from perfmodel_profiling import ProfileError
+from perfmodel_profiling import ProfileError, model_config
 from perfmodel_profiling.endpoint.events import read_reply
 from perfmodel_profiling.transfer.fio_output import read_fio
 from perfmodel_profiling.transfer.nvbandwidth_output import read_nvbandwidth
 
 import perfmodel
-from perfmodel.analysis.scenario import Scenario, build_scenario
-from perfmodel.budget.bundle import Bundle, load_bundle, save_bundle
 from perfmodel.errors import InputError
+from perfmodel.estimators.bundle import Bundle, load_bundle, save_bundle
 from perfmodel.measurements import read_measurements
-from perfmodel.spec import Deployment, Hardware, load_hardware, load_model, model_config
-from perfmodel.spec.slo import parse_slo
-from perfmodel.spec.units import parse_bytes, parse_seconds
+from perfmodel.options.declared import Scenario
+from perfmodel.options.scenario import build_scenario
+from perfmodel.portable.slo import parse_slo
+from perfmodel.portable.units import parse_bytes, parse_seconds
+from perfmodel.spec import Deployment, Hardware, load_hardware, load_model
 from perfmodel.tabular.reading import parse_table
 from tests.inputs.samples import CONFIG, SAMPLES, read
 

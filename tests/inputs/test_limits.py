@@ -12,6 +12,7 @@ import pytest
 from perfmodel import limits
 from perfmodel.errors import InputError
 from perfmodel.files import read_json_object, read_toml
+from perfmodel.study import case
 from perfmodel.tabular import read_table
 from perfmodel.tabular.sizes import read_bounded
 from tests.cli.running import FCFS, answer, refusal, write_trace
@@ -149,6 +150,36 @@ def test_an_option_beyond_a_limit_is_refused(command, said):
 )
 def test_a_trace_beyond_a_limit_is_refused(rows, column, said):
     assert said in refusal(f"trace show --trace {write_trace(rows, [column])}")
+
+
+@pytest.mark.parametrize(
+    ("command", "said"),
+    [
+        (f"compare {POISSON} 50000 --replicas 100000", "30,000,000 requests times 100,000 replicas"),
+        (
+            "compare --input-len 9 --output-len 9 --clients 3000000 --replicas 100000",
+            "30,000,000 requests times",
+        ),
+        ("compare --trace mixed --replicas 100000 --chunk 8192 --max-batch 8192", "slots"),
+        ("plan --input-len 9 --output-len 900 --request-rate 50000 --exact", "Leave --exact out"),
+        (
+            "plan --input-len 900 --output-len 9 --request-rate 500 --duration 60000s --chunk 1",
+            "Raise --chunk",
+        ),
+        ("bound --input-len 9000 --output-len 9 --request-rate 4e7 --duration 1s", "over 100,000 replicas"),
+        (f"bound {POISSON} 50000 --load 1e-9", "span more than"),
+        (f"trace show {POISSON} 50000 --load 1e-9", "span more than"),
+        (
+            f"compare {POISSON} 0.5 --duration 9e7s --policy llumnix --replicas 2 --migration-interval 1ms",
+            "rebalance",
+        ),
+        (f"compare {POISSON} 50000 --slo nobody=1s,1s", "nobody"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_what_the_options_rule_out_is_refused_before_any_request_is_made(command, said, monkeypatch):
+    monkeypatch.setattr(case, "recorded_trace", lambda scenario: pytest.fail("It made the requests."))
+    assert said in refusal(command)
 
 
 def test_a_measured_run_of_too_many_requests_is_refused():

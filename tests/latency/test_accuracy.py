@@ -7,14 +7,15 @@ import pandas as pd
 import pytest
 from scipy.optimize import nnls
 
-from perfmodel.latency import attention_tables, token_tables
-from perfmodel.latency.boosted import fit_kernel
-from perfmodel.latency.collectives import all_reduce_s
-from perfmodel.latency.fit import shipped_fit
-from perfmodel.latency.kernels import causal_area
-from perfmodel.latency.schema import query, select
+from perfmodel.latency.kernels.boosted import fit_kernel
+from perfmodel.latency.kernels.collectives import all_reduce_s
+from perfmodel.latency.kernels.families import causal_area
+from perfmodel.latency.kernels.schema import query, select
+from perfmodel.latency.kernels.timings import read_timings
+from perfmodel.latency.layers import attention_tables, token_tables
+from perfmodel.latency.layers.attention.rates import PrefillRates, chunk_s
+from perfmodel.latency.layers.fit import shipped_fit
 from perfmodel.latency.sources import SHIPPED
-from perfmodel.latency.timings import read_timings
 from perfmodel.spec import load_hardware
 from tests.latency.conftest import deploy, fitted
 
@@ -61,7 +62,9 @@ def test_twice_the_measured_kv_heads_are_extrapolated():
     fit = fit_kernel("decode_attention", select(rows, rows["kv_heads"] <= 4), GB200)
     deployment = deploy("llama-2-7b")
     actual = attention_rows("decode_attention", deployment)
-    predicted = attention_tables.decode_surface(fit, deployment)(actual.batch, actual.batch * actual.context)
+    predicted = attention_tables.decode_surface({"decode_attention": fit}, deployment)(
+        actual.batch, actual.batch * actual.context
+    )
     assert mean_error("8 KV heads from 4", predicted / 32, actual.seconds) < 0.08
 
 
@@ -105,10 +108,19 @@ def test_token_curve_matches_the_sum_of_measured_kernels(paper_model):
 
 
 @pytest.mark.parametrize(
-    "folder", ["llama-3.1-8b_rtx-4090/tp1", "llama-3.1-8b_rtx-pro-6000/tp1", "qwen3-32b_rtx-pro-6000/tp2"]
+    ("folder", "multiprocessors"),
+    [
+        ("llama-3.1-8b_rtx-4090/tp1", 128),
+        ("llama-3.1-8b_rtx-pro-6000/tp1", 188),
+        ("qwen3-32b_rtx-pro-6000/tp2", 188),
+    ],
 )
-def test_cached_prefix_rule_on_gpus_that_measured_it(shared_data, folder):
-    """The rates see only uncached prompts and decodes, as they do on GB200."""
+def test_cached_prefix_rule_on_gpus_that_measured_it(shared_data, folder, multiprocessors):
+    """The rates see only uncached prompts and decodes, as they do on GB200.
+
+    These tables have no batches of prompts, from which the shipped ones give one tile's time for a key. So it
+    is that of FlashAttention 2's 64 queries on one multiprocessor, with these models' 32 heads a GPU.
+    """
     rows = pd.read_csv(shared_data / "layer_timings" / folder / "attention.csv")
     decodes = rows.query("prefill_chunk == 0 and n_decode * kv_decode >= 65536")
     read_us = np.polyfit(decodes.n_decode * decodes.kv_decode, decodes.time_us, 1)[0]
@@ -116,12 +128,11 @@ def test_cached_prefix_rule_on_gpus_that_measured_it(shared_data, folder):
     terms = np.c_[np.ones(len(whole)), whole.prefill_chunk, causal_area(whole.prefill_chunk)]
     launch_us, *rates_us = nnls(terms / whole.time_us.to_numpy()[:, None], np.ones(len(whole)))[0]
     cached = rows.query("n_decode == 0 and kv_prefill > 0")
-    predicted = launch_us + attention_tables.chunk_s(
-        [0, 0, *rates_us], read_us, cached.prefill_chunk, cached.kv_prefill
-    )
+    rates = PrefillRates(0, 0, *rates_us, rates_us[1] * 64 * multiprocessors / 32)
+    predicted = launch_us + chunk_s(rates, read_us, cached.prefill_chunk, cached.kv_prefill)
     large = cached.prefill_chunk >= 256
     assert mean_error(f"{folder} chunks from 256", predicted[large], cached.time_us[large]) < 0.2
-    assert mean_error("smaller chunks", predicted[~large], cached.time_us[~large]) < 0.6
+    assert mean_error("smaller chunks", predicted[~large], cached.time_us[~large]) < 0.33
 
 
 @pytest.mark.filterwarnings("ignore::perfmodel.errors.PerfmodelWarning")

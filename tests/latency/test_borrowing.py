@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from perfmodel.latency.boosted import fit_kernel
-from perfmodel.latency.borrowing import borrowed_table
-from perfmodel.latency.fit import shipped_fit, shipped_table
-from perfmodel.latency.notes import source_notes
-from perfmodel.latency.schema import TimingTable, query
-from perfmodel.latency.sources import lenders
+from perfmodel.latency.kernels.boosted import fit_kernel
+from perfmodel.latency.kernels.borrowing import borrowed_table
+from perfmodel.latency.kernels.schema import TimingTable, query
+from perfmodel.latency.layers.fit import shipped_fit, shipped_table
+from perfmodel.latency.layers.notes import source_notes
+from perfmodel.latency.sources import timed_gpus
 from perfmodel.spec import load_hardware
 from tests.latency.test_accuracy import GB200, mean_error
 
@@ -17,7 +17,7 @@ TIMED = ["a100", "b200", "b300", "gb200", "gb300", "h100", "h200"]
 
 def test_a_gpu_without_timings_borrows_from_all_and_says_so():
     gpu = load_hardware("rtx-4090")
-    assert (lenders(gpu), lenders(load_hardware("h100"))) == (TIMED, ["h100"])
+    assert (timed_gpus(gpu), timed_gpus(load_hardware("h100"))) == (TIMED, ["h100"])
     (note,) = source_notes({"all_reduce": shipped_fit(gpu, "all_reduce")[0]}, {}, gpu, gave_timings=False)
     assert "No timings ship for rtx-4090" in note
     assert ", ".join(TIMED) in note

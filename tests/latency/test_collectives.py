@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from perfmodel.latency import fit_step_model
-from perfmodel.latency.collectives import all_reduce_s
+from perfmodel.latency.kernels.collectives import all_reduce_s
 from perfmodel.latency.sources import SHIPPED
 from perfmodel.spec import load_hardware
 from tests.latency.conftest import deploy

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from perfmodel.latency import fit_step_model
-from perfmodel.latency.fit import shipped_fit
-from perfmodel.latency.schema import select
+from perfmodel.latency.kernels.schema import select
+from perfmodel.latency.layers.fit import shipped_fit
+from perfmodel.latency.layers.token_tables import expert_calls
 from perfmodel.latency.sources import SHIPPED
-from perfmodel.latency.token_tables import expert_calls
 from tests.latency.conftest import deploy, fitted, write_csv
 from tests.latency.test_accuracy import GB200, mean_error
 

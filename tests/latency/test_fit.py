@@ -8,8 +8,8 @@ import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.latency import fit_step_model, timings_digest
-from perfmodel.latency.boosted import score_kernel
-from perfmodel.latency.schema import TimingTable, query
+from perfmodel.latency.kernels.boosted import score_kernel
+from perfmodel.latency.kernels.schema import TimingTable, query
 from perfmodel.spec import load_hardware
 from tests.latency.conftest import deploy, fitted, write_csv
 

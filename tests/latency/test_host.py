@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perfmodel.latency.host import HostOverheads
-from perfmodel.latency.table import Curve
+from perfmodel.latency.host import HostOverheads, LayerMix
+from perfmodel.portable.step_table import Curve
 from tests.bound.cases import linear_table
 
 LAYERS, TOKEN_S = 10, 1e-5
@@ -45,3 +45,22 @@ def test_launches_are_a_floor_under_steps_too_large_for_a_graph(knots, floor_s):
     expected_s = np.maximum(tokens * TOKEN_S, np.where(tokens > 512, floor_s, 0))
     np.testing.assert_allclose(table.tokens(tokens), expected_s, rtol=1e-9)
     assert not (table.tokens.knots % 1).any()
+
+
+def test_async_scheduling_leaves_only_a_gap_between_steps():
+    host = HostOverheads(step_s=0.002, sequence_s=3e-5, async_step_s=1e-4)
+    table = host.applied_to(GPU, LAYERS, async_scheduling=True)
+    assert [table.step_s(*step) - GPU.step_s(*step) for step in STEPS] == pytest.approx([1e-4] * len(STEPS))
+
+
+def test_experts_and_all_reduces_cost_only_the_models_that_have_them():
+    host = HostOverheads(expert_slowdown=0.25, all_reduce_launch_s=0.003, all_reduce_slowdown=0.5)
+    assert host.applied_to(GPU, LAYERS).tokens([513, 10**6]) == pytest.approx(GPU.tokens([513, 10**6]))
+    table = host.applied_to(GPU, LAYERS, mix=LayerMix(expert_token_s=4e-6, all_reduce_token_s=2e-6))
+    assert table.tokens([100, 513, 10**6]) == pytest.approx([0.0012, 0.03, 12])
+
+
+def test_only_layers_with_compound_attention_pay_for_its_launches():
+    host = HostOverheads(eager_launch_s=0.001, attention_launch_s=0.004)
+    floors_s = [host.applied_to(GPU, LAYERS, mix=LayerMix(compound_layers=n)).tokens(513) for n in (0, 6)]
+    assert floors_s == pytest.approx([0.01, 0.01 + 6 * 0.004])

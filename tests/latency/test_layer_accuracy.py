@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.server import open_server
-from perfmodel.analysis.validation.experiment import Experiment
 from perfmodel.errors import PerfmodelWarning
 from perfmodel.latency import StepModel
 from perfmodel.latency.host import HostOverheads
+from perfmodel.options.declared import Scenario
+from perfmodel.study.server import open_server
+from perfmodel.validation.experiment import Experiment
 from perfmodel.workload import load_trace
 
 FOLDERS = {

@@ -8,7 +8,7 @@ import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.latency import StepModel, fit_step_model
-from perfmodel.latency.layer_files import has_layer_timings
+from perfmodel.latency.layers.timed_files import has_layer_timings
 from perfmodel.spec import Deployment, load_hardware, load_model
 from tests.latency.conftest import write_csv
 

@@ -47,7 +47,7 @@ def test_loading_needs_no_heavy_library():
 @pytest.mark.parametrize(
     ("place", "value", "message"),
     [
-        ("format_version", 2, "Upgrade"),
+        ("format_version", 3, "Upgrade"),
         ("table", [], "table"),
         ("table.extra", 1.0, "none but"),
         ("table.host_step_s", -1.0, "host_step_s"),

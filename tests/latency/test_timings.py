@@ -6,8 +6,8 @@ import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.latency.import_timings import main
+from perfmodel.latency.kernels.timings import read_timings, write_timings
 from perfmodel.latency.sources import SHIPPED
-from perfmodel.latency.timings import read_timings, write_timings
 from tests.latency.conftest import write_csv
 
 CLEAN = "format_version,family,dtype,m,n,k,seconds\n1,gemm,bf16,1,1024,64,0.0005\n1,gemm,fp8,2,1024,64,0.25\n"
@@ -140,8 +140,13 @@ def test_importer_reports_bad_input(tmp_path, capsys):
 def test_shipped_tables_are_the_importers_output(shared_data, tmp_path):
     source = ["--source", "aiconfigurator-core 0.12.0"]
     assert main([str(shared_data / "kernels" / "gb200"), str(tmp_path), *source]) == 0
-    for shipped in (SHIPPED / "gb200").iterdir():
-        pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / shipped.name), pd.read_parquet(shipped))
+    for name in (
+        f"{family}.parquet"
+        for family in ("gemm", "prefill_attention", "decode_attention", "all_reduce", "moe")
+    ):
+        pd.testing.assert_frame_equal(
+            pd.read_parquet(tmp_path / name), pd.read_parquet(SHIPPED / "gb200" / name)
+        )
 
 
 @pytest.mark.filterwarnings("ignore::perfmodel.errors.PerfmodelWarning")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from perfmodel.latency import fit_step_model
-from perfmodel.latency.fit import shipped_fit
-from perfmodel.latency.kernels import causal_area
+from perfmodel.latency.kernels.families import causal_area
+from perfmodel.latency.layers.fit import shipped_fit
 from tests.latency.conftest import deploy
 from tests.latency.test_accuracy import GB200, mean_error, measured
 
@@ -42,13 +42,13 @@ def test_decode_over_a_window():
 def test_prefill_over_a_window():
     rows, table = window_rows("prefill_attention", "tokens"), one_layer().gpu_table
     predicted = table.prefill_launch_s + rows.batch * table.prefill(rows.tokens, 0)
-    assert mean_error("window prefill", predicted, rows.seconds) < 0.3
+    assert mean_error("window prefill", predicted, rows.seconds) < 0.1
 
 
 def test_context_beyond_the_window_costs_only_the_full_layers():
     window, full = one_layer().gpu_table, one_layer(window_layers=0).gpu_table
     both = one_layer(layers=3, window_layers=2).gpu_table
-    assert window.prefill(512, 10**6) == pytest.approx(window.prefill(512, 128))
+    assert window.prefill(512, 10**6) == pytest.approx(window.prefill(512, 512))
     assert window.decode(64, 2**23) == pytest.approx(window.decode(64, 64 * 128), rel=0.05)
     for part, at in (("decode", (64, 2**16)), ("prefill", (512, 4096))):
         one_window_s, full_s, both_s = (getattr(table, part)(*at) for table in (window, full, both))

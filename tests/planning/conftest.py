@@ -1,8 +1,9 @@
+import json
 import os
 
 import pytest
 
-from perfmodel.analysis.planning import points, sweep
+from perfmodel.planning import points, sweep
 
 
 @pytest.fixture(autouse=True)
@@ -15,16 +16,23 @@ def stored(tmp_path, monkeypatch):
 
 @pytest.fixture
 def computed(monkeypatch):
-    """The keys of the points that this process computes."""
+    """The keys of the points that this process computes. A verdict that finishes is its simulation."""
     keys, run = [], points.Job.run
-    monkeypatch.setattr(points.Job, "run", lambda job: keys.append(job.key) or run(job))
+
+    def noted(job):
+        point, recorded = job.point, run(job)
+        is_whole = isinstance(point, points.Verdict) and "meets" not in json.loads(recorded)["result"]
+        keys.append(points.key_of(points.Simulation(point.case, point.policy)) if is_whole else job.key)
+        return recorded
+
+    monkeypatch.setattr(points.Job, "run", noted)
     return keys
 
 
 @pytest.fixture
 def own_cache(tmp_path):
     """The environment for a new process, with the shared fits and compiled code but no points."""
-    from perfmodel.files import cache_dir
+    from perfmodel.cache import cache_dir
 
     (tmp_path / "cache").mkdir(exist_ok=True)
     for folder in cache_dir().iterdir():

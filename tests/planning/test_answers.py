@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import perfmodel
-from perfmodel.analysis.case import open_case
-from perfmodel.analysis.planning.doubts import other_traffic, resampled, slowed_estimators
-from perfmodel.analysis.planning.obstacles import Shortfall
-from perfmodel.analysis.prediction import Query, predict_request
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.server import open_server
-from perfmodel.report import plan_wording
+from perfmodel.options.declared import Query, Scenario
+from perfmodel.planning.shortfall import Shortfall
+from perfmodel.planning.uncertainty import other_traffic, resampled, slowed_server
+from perfmodel.report.pages import plan_options
+from perfmodel.study.case import open_case
+from perfmodel.study.prediction import predict_request
+from perfmodel.study.server import open_server
 from perfmodel.workload import poisson_trace
 from tests.cli.running import answer, run, write_trace
 from tests.planning.cases import MIXED, MODELS, POISSON, QUICK, flags, worst
@@ -48,11 +48,11 @@ def test_the_growth_passes():
 
 def test_other_seeds_give_the_counts_that_plans_for_them_do():
     options = POISSON | QUICK | {"slo": "200ms,40ms", "duration": "3s"}
-    doubts = perfmodel.plan(**options | {"samples": 3}).recommended.uncertainty
+    spread = perfmodel.plan(**options | {"samples": 3}).recommended.uncertainty
     counts = [perfmodel.plan(**options, seed=seed).recommended.replicas for seed in (0, 1, 2, 3)]
-    assert (doubts.traffic_method, doubts.traffic_replicas) == ("seeds", counts[1:])
+    assert (spread.traffic_method, spread.traffic_replicas) == ("seeds", counts[1:])
     assert len(set(counts)) > 1
-    assert doubts.model_replicas[0] < counts[0] < (doubts.model_replicas[1] or np.inf)
+    assert spread.model_replicas[0] < counts[0] < (spread.model_replicas[1] or np.inf)
 
 
 def test_another_seed_brings_no_class_without_an_slo():
@@ -67,8 +67,8 @@ def test_a_file_is_resampled_even_if_it_is_synthetic():
     run(f"trace export {flags(POISSON)} --out saved.csv")
     case = open_case(Scenario(trace="saved.csv"))
     assert len({trace.arrival_s.tobytes() for trace in (case.trace, *other_traffic(case))}) == 4
-    doubts = perfmodel.plan(**QUICK | {"samples": 2}, trace="saved.csv").recommended.uncertainty
-    assert (doubts.traffic_method, len(doubts.traffic_replicas)) == ("resampled", 2)
+    spread = perfmodel.plan(**QUICK | {"samples": 2}, trace="saved.csv").recommended.uncertainty
+    assert (spread.traffic_method, len(spread.traffic_replicas)) == ("resampled", 2)
 
 
 def test_resampling_keeps_the_requests_the_span_and_a_peak():
@@ -128,12 +128,11 @@ def test_a_count_that_rests_on_the_end_of_the_trace_is_flagged():
 def test_a_slower_server_has_estimates_as_much_longer(factor):
     traffic = {"request_rate": 1, "input_len": 10, "output_len": 10}
     servers = [open_server(Scenario(**traffic, fitted=str(MODELS / "llama-3.1-70b")))]
-    servers.append(servers[0].slowed(factor))
-    vars(servers[1])["latency_model"] = slowed_estimators(servers[0].latency_model, factor)
+    servers.append(slowed_server(servers[0], factor, with_estimators=True))
     for query in (Query(input=300), Query(input=5000, decodes=40), Query(input=200_000, decodes=3)):
-        usual, slowed = (predict_request(each, query) for each in servers)
+        usual, slowed = (predict_request(Scenario(**traffic), each, query) for each in servers)
         assert slowed.latency_s == pytest.approx(factor * usual.latency_s, rel=0.01)
 
 
 def test_a_share_under_the_target_never_reads_as_the_target():
-    assert "reaches 98.9%" in plan_wording.shortfall(Shortfall(2, "chat", 0.9899, "tpot", (0, 1), 0.5))
+    assert "reaches 98.9%" in plan_options.shortfall(Shortfall(2, "chat", 0.9899, "tpot", (0, 1), 0.5))

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from perfmodel.analysis.case import open_case
-from perfmodel.analysis.planning.counting import Count, absorbed_growth, fewest_replicas
-from perfmodel.analysis.scenario import Scenario
+from perfmodel.options.declared import Scenario
+from perfmodel.planning.counting import Count, absorbed_growth, fewest_replicas
+from perfmodel.planning.points import Verdict
+from perfmodel.study.case import open_case
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +21,9 @@ def answered(search, attainment):
     reply = None
     try:
         while True:
-            reply = [{"groups": {"all": {"attainment": attainment(p.case)}}} for p in search.send(reply)]
+            point = search.send(reply)
+            summary = {"groups": {"all": {"attainment": attainment(point.case)}}}
+            reply = point.given(summary) if isinstance(point, Verdict) else summary
     except StopIteration as stop:
         return stop.value
 
@@ -53,6 +56,22 @@ def test_the_search_ends_where_no_count_passes(case, plateau, most_tried):
     count = answered(fewest_replicas(case, "fcfs", 2), lambda tried: plateau)
     assert count.replicas is None
     assert len(count.tried) <= most_tried
+
+
+@pytest.mark.parametrize("plateau", [0.0, 0.9, 1.0])
+@pytest.mark.parametrize("start", [1, 3, 40])
+def test_verdicts_lead_a_search_to_the_same_counts(case, start, plateau):
+    def asked(least, in_full):
+        counts = []
+
+        def attainment(tried):
+            counts.append(tried.replicas)
+            return plateau if tried.replicas >= least else 0.6
+
+        return answered(fewest_replicas(case, "fcfs", start, in_full), attainment).replicas, counts
+
+    for least in (1, 2, 5, 30, 400):
+        assert asked(least, in_full=False) == asked(least, in_full=True)
 
 
 @pytest.mark.parametrize("edge", [1.0, 1.1, 1.24, 1.7, 9.0])

@@ -5,9 +5,6 @@ from pathlib import Path
 import pytest
 
 import perfmodel
-from perfmodel.analysis.planning.serving import serve_args
-from perfmodel.analysis.scenario import build_scenario
-from perfmodel.analysis.server import open_server
 from tests.cli.running import answer, refusal, run, write_trace
 from tests.planning.cases import MODELS, POISSON, QUICK, flags, worst
 
@@ -83,7 +80,7 @@ def test_the_pareto_front_is_what_nothing_beats():
     assert [(plan.options[at].cost_per_hour, plan.options[at].tpot_p50_s) for at in plan.pareto] == sorted(
         front
     )
-    assert "Pareto front" in run(f"plan {flags(TINY)} --chunk 256,512 --price 3").stdout
+    assert "cheapest found among 2 deployments" in run(f"plan {flags(TINY)} --chunk 256,512 --price 3").stdout
 
 
 def documents():
@@ -103,7 +100,7 @@ def test_a_tier_that_holds_the_prefixes_saves_gpus_and_a_spare_one_can_go():
     assert savings["dram"].gpus_saved == stock.gpus - 4 > 0
     assert worst(options | {"dram": "0", "nvme": "0"}, "fcfs", stock.replicas - 1) < 0.99
     assert "GPUs; NVMe saves no GPU and can be left out" in run(f"plan {flags(options)}").stdout
-    assert "DRAM alone saves no GPU; NVMe saves" in run(f"plan {flags(options)} --dram 100MB").stdout
+    assert perfmodel.plan(**options, dram="100MB").tier_savings["nvme"].gpus_saved > 0
 
 
 def test_stock_wins_a_tie_and_says_what_else_it_needs():
@@ -116,37 +113,15 @@ def test_stock_wins_a_tie_and_says_what_else_it_needs():
         [],
         "prefix-aware",
     )
-    assert "the edf scheduler" in plan.policies["edf"].beyond_stock
+    assert "perfmodel's scheduler plug-in" in plan.policies["edf"].beyond_stock
     assert perfmodel.plan(**options, router="freeness").stock.beyond_stock == ["the freeness router"]
-
-
-@pytest.mark.parametrize(
-    ("given", "expected"),
-    [
-        ({}, "512 --max-num-seqs 128 {} --quantization modelopt_fp4 --kv-cache-dtype fp8"),
-        (
-            {"dram": "64GiB", "kv_tokens": 160_000, "max_model_len": 4096, "chunk": 64},
-            "64 --max-num-seqs 64 {} --quantization modelopt_fp4 --kv-cache-dtype fp8 --max-model-len 4096 "
-            "--num-gpu-blocks-override 10000 --kv-offloading-size 64 --kv-offloading-backend native",
-        ),
-        (
-            {"preset": "vllm", "no_prefix_caching": True},
-            "8192 --max-num-seqs 1024 {} --no-enable-prefix-caching",
-        ),
-    ],
-)
-def test_serve_args_are_in_the_spelling_and_units_of_vllm(given, expected):
-    opening = "--tensor-parallel-size 4 --max-num-batched-tokens "
-    whole = opening + expected.format("--block-size 16 --gpu-memory-utilization 0.9")
-    deployment = open_server(build_scenario({"dram": "0", "nvme": "0"} | given)).deployment
-    assert " ".join(serve_args(deployment)) == whole
 
 
 def test_with_the_vllm_preset_fcfs_is_the_stock_choice():
     options = TINY | {"dram": None, "nvme": None, "weights": "nvfp4", "kv_dtype": "fp8"}
     plan = perfmodel.plan(**options, preset="vllm")
     assert (plan.options, plan.tier_savings) == ([plan.stock], {})
-    assert plan.serve_args[2:4] == ["--max-num-batched-tokens", "8192"]
+    assert plan.serve_args[2:4] == ["--max-num-batched-tokens", "16384"]
 
 
 def test_a_bundle_gives_the_deployment():

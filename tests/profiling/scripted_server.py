@@ -1,10 +1,15 @@
-"""An OpenAI-compatible server on loopback whose delays are known, and which misbehaves on request."""
+"""An OpenAI-compatible server on loopback whose delays are known, and which misbehaves on request.
+
+It never sleeps, and only a client on the fake clock can read it.
+"""
 
 import json
+import math
 import threading
-import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.profiling.fake_clock import FRAME
 
 VOCAB = 50_000
 
@@ -14,7 +19,7 @@ class ScriptedServer(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, first_s=0.0, token_s=0.0, gap_s=0.0, pages=None):
+    def __init__(self, first_s=0.01, token_s=0.0, gap_s=0.002, pages=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.first_s, self.token_s, self.gap_s = first_s, token_s, gap_s
         self.pages = {"/v1/models": {"data": [{"id": "scripted", "meta": {"n_vocab": VOCAB}}]}} | (
@@ -23,7 +28,7 @@ class ScriptedServer(ThreadingHTTPServer):
         self.fault, self.is_chunked = lambda request: None, True
         self.reports_hits, self.tokens_a_chunk, self.bytes_a_write = True, 1, 2**20
         self.requests, self.hits, self.authorizations, self.redirect_to = [], [], [], ""
-        self.lock, self.closing = threading.Lock(), threading.Event()
+        self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -31,7 +36,6 @@ class ScriptedServer(ThreadingHTTPServer):
         return self
 
     def __exit__(self, *_):
-        self.closing.set()
         self.shutdown()
         self.server_close()
 
@@ -49,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
+        self.due_s, write = 0.0, self.wfile.write
+        self.wfile.write = lambda data: data and write(FRAME.pack(self.due_s, len(data)) + data)
         with suppress(OSError):
             self.handle_one_request()
 
@@ -71,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece) if self.server.is_chunked else piece)
 
     def do_POST(self):
-        server, arrived_s = self.server, time.perf_counter()
+        server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         with server.lock:
             prompt = request["prompt"]
@@ -87,17 +93,18 @@ class _Handler(BaseHTTPRequestHandler):
         if server.is_chunked:
             self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        first_s = arrived_s + server.first_s + server.token_s * (len(prompt) - cached)
+        first_s = server.first_s + server.token_s * (len(prompt) - cached)
         outputs = request["max_tokens"] // 2 if fault == "cut" else request["max_tokens"]
         for made in range(0, outputs, server.tokens_a_chunk):
-            time.sleep(max(0.0, first_s + made * server.gap_s - time.perf_counter()))
+            self.due_s = first_s + made * server.gap_s
             self.event({"choices": [{"text": " é", "finish_reason": None}]})
             if fault == "hang":
-                server.closing.wait()
+                self.due_s = math.inf
+                break
             if fault == "error":
                 self.event(error)
                 self.event("[DONE]")
-            if fault in ("drop", "hang", "error"):
+            if fault in ("drop", "error"):
                 return None
         self.event({"choices": [{"text": "", "finish_reason": "length"}]})
         usage = {"prompt_tokens": len(prompt), "completion_tokens": outputs}

@@ -12,6 +12,8 @@ from perfmodel_profiling.endpoint.sweep import step_of
 
 from tests.profiling.scripted_server import ScriptedServer
 
+pytestmark = pytest.mark.usefixtures("clock")
+
 KEY = "sk-Zq8w7Lm3/Xv5Tb1Nc9Ry"
 USAGE = {"prompt_tokens": 7, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 2}}
 
@@ -77,6 +79,7 @@ def test_split_chunks_of_several_tokens_over_a_socket():
         reply = ask(server, outputs=9)
     assert (reply.failure, reply.output_tokens) == ("", 9)
     assert [made for _, made in reply.marks] == [1, 5, 9]
+    assert [at_s - reply.sent_s for at_s, _ in reply.marks] == pytest.approx([0.01, 0.018, 0.026])
 
 
 @pytest.mark.parametrize(
@@ -95,12 +98,15 @@ def test_split_chunks_of_several_tokens_over_a_socket():
 def test_failures_are_named(fault, failure, is_chunked):
     with ScriptedServer() as server:
         server.fault, server.is_chunked = lambda _: fault, is_chunked
-        assert ask(server, timeout_s=0.2 if fault == "hang" else 30).failure == failure
+        assert ask(server).failure == failure
 
 
-def test_a_stream_that_trickles_on_still_times_out():
-    with ScriptedServer(gap_s=0.02) as server:
-        assert ask(server, outputs=5000, timeout_s=0.2).failure == "time-out"
+@pytest.mark.parametrize("fault", [None, "hang"])
+def test_a_stream_that_trickles_on_or_stalls_ends_at_the_time_limit(fault, clock):
+    with ScriptedServer(gap_s=7) as server:
+        server.fault = lambda _: fault
+        reply = ask(server, outputs=50, timeout_s=30)
+    assert (reply.failure, clock.now_s - reply.sent_s) == ("time-out", pytest.approx(30))
 
 
 @pytest.mark.parametrize("in_url", [False, True])

@@ -14,10 +14,9 @@ from perfmodel_profiling import ProfileError, kernels
 from perfmodel_profiling.kernels import hardware, models, plan
 from perfmodel_profiling.outputs import Provenance
 
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.server import open_server
 from perfmodel.errors import InputError
 from perfmodel.latency import fit_step_model
+from perfmodel.options.declared import Scenario
 from perfmodel.spec import (
     Deployment,
     Hardware,
@@ -27,6 +26,7 @@ from perfmodel.spec import (
     load_model,
     model_names,
 )
+from perfmodel.study.server import open_server
 
 TINY = {"num_hidden_layers": 2, "hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2}
 TINY |= {"intermediate_size": 384, "vocab_size": 1000}
@@ -95,6 +95,21 @@ def test_the_folder_alone_fits_and_is_called_a_cpu(profiled):
         fit_step_model(deployment.model_copy(update={"hardware": load_hardware("gb200")}), [profiled])
 
 
+def test_ranks_time_an_all_to_all_that_the_fit_reads(tmp_path):
+    pytest.importorskip("torch")
+    experts = {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
+    kernels.run(tmp_path, quick=True, device="cpu", model=tiny_config(tmp_path, **experts), tp=1, dp=2)
+    rows = rows_of(tmp_path / "all_to_all.csv")
+    assert {(row["method"], row["gpus"], row["kernel"]) for row in rows} == {("gloo", "2", "gloo all_to_all")}
+    assert [int(row["bytes"]) for row in rows] == [2 * 128 * 2 * 2**power for power in range(7)]
+    server = open_server(Scenario(timings=(str(tmp_path),), backend="trtllm"))
+    assert (server.deployment.dp, server.deployment.ep) == (2, 2)
+    assert server.step_model.kernels["all_to_all"].device.startswith("CPU")
+    # Each of two layers dispatches and combines.
+    assert server.step_model.gpu_table.tokens(64) > 4 * min(float(row["seconds"]) for row in rows) / 2
+    assert "Dispatch and combine use Gloo" in " ".join(server.step_model.notes)
+
+
 def test_a_cpu_borrows_no_family_in_silence(profiled):
     deployment = open_server(Scenario(timings=(str(profiled),))).deployment
     given = [path for path in profiled.glob("*.csv") if path.stem != "all_reduce"]
@@ -141,7 +156,8 @@ def test_ranks_that_cannot_start_fail_their_points(monkeypatch):
 
     monkeypatch.setattr(sys, "executable", shutil.which("false"))
     with Ranks("cpu", 2) as ranks:
-        assert ranks.measure({"bytes": 2}) == ranks.measure({"bytes": 4}) == {"failure": "a rank ended early"}
+        first, second = (ranks.measure({"family": "all_reduce", "bytes": size}) for size in (2, 4))
+    assert first == second == {"failure": "a rank ended early"}
 
 
 @pytest.mark.parametrize(
@@ -150,6 +166,8 @@ def test_ranks_that_cannot_start_fail_their_points(monkeypatch):
         ({"model": "llama-3.1-70"}, "Did you mean llama-3.1-70b"),
         ({"model": "absent.json"}, "Cannot read"),
         ({"tp": 3}, "Use a --tp of 1, 2, 4"),
+        ({"dp": 2}, "no experts for its ranks"),
+        ({"model": "qwen3-30b-a3b", "dp": 0}, "whole number from 1"),
         ({"tp": 0}, "Use a --tp of"),
         ({"device": "gpu"}, "cuda:N or cpu"),
         ({"weights": "int4"}, "is unknown"),

@@ -19,7 +19,7 @@ GEMM = {"family": "gemm", "dtype": "fp8", "m": 3, "n": 160, "k": 96}
 
 
 def host(device="cpu", capability=(0, 0), **libraries):
-    return machine.Machine(device, Provenance("CPU", "cpu", "", ""), CPU, capability, libraries)
+    return machine.Machine(device, Provenance("CPU", "cpu", "", ""), CPU, capability, libraries, 132, 16)
 
 
 def reshape_and_cache_flash(key, value, key_cache, value_cache, slots, kv_cache_dtype, k_scale, v_scale):
@@ -56,6 +56,7 @@ def test_each_serving_kernel_is_given_the_whole_batch(monkeypatch, kv_dtype):
 
     def flash(q, k, v, max_seqlen_q, cu_seqlens_q, max_seqlen_k, seqused_k, causal, out, fa_version, **rest):
         assert causal and (max_seqlen_q, max_seqlen_k, fa_version) == (20, 33, 3) and q.dtype == k.dtype
+        assert rest.pop("scheduler_metadata")["num_splits"] == rest.pop("num_splits") == 32
         assert rest.pop("block_table").shape == (4, 3) and len(rest) == 3 * (kv_dtype == "fp8")
         see(q, cu_seqlens_q, seqused_k, k, (16, 2, 16))
 
@@ -98,7 +99,11 @@ def test_each_serving_kernel_is_given_the_whole_batch(monkeypatch, kv_dtype):
         BatchDecodeWithPagedKVCacheWrapper=Decode,
         BatchPrefillWithPagedKVCacheWrapper=Prefill,
     )
-    monkeypatch.setitem(sys.modules, "vllm.vllm_flash_attn", SimpleNamespace(flash_attn_varlen_func=flash))
+    monkeypatch.setitem(
+        sys.modules,
+        "vllm.vllm_flash_attn",
+        SimpleNamespace(flash_attn_varlen_func=flash, get_scheduler_metadata=dict),
+    )
     monkeypatch.setattr(machine, "_WORKSPACE_BYTES", 16)
     for build in (attention.vllm_flash, attention.flashinfer_trtllm, attention.flashinfer_paged):
         seen.clear()
@@ -155,6 +160,28 @@ def test_vllms_gemms_quantise_their_activations_in_every_call():
         call = build(host(vllm=ops), GEMM)
         quantised.clear()
         assert call().shape == call().shape == (3, 160) and quantised == [(3, 96)] * 2
+
+
+@pytest.mark.parametrize(
+    ("generation", "dtype", "block", "libraries", "first"),
+    [
+        (9, "fp8", 0, "vllm flashinfer", "vllm cutlass_scaled_mm"),
+        (9, "fp8", 128, "vllm", "vllm deep_gemm"),
+        (8, "fp8", 128, "vllm", "vllm cutlass_scaled_mm"),
+        (10, "fp8", 0, "vllm flashinfer", "vllm flashinfer bmm_fp8"),
+        (10, "nvfp4", 0, "vllm flashinfer", "vllm flashinfer mm_fp4"),
+        (10, "nvfp4", 0, "vllm", "vllm cutlass_scaled_fp4_mm"),
+        (10, "nvfp4", 0, "flashinfer", "torch _scaled_mm"),
+    ],
+)
+def test_a_gemm_runs_on_the_kernel_that_vllm_prefers(generation, dtype, block, libraries, first):
+    gpu = host(capability=(generation, 0), **dict.fromkeys(libraries.split()))
+    assert next(iter(bench.Bench(gpu, block)._installed("gemm", dtype))) == first
+
+
+def test_pages_follow_the_version_of_vllm():
+    versions = "torch 2.9.0, vllm 0.19.1", "vllm 0.35.0, flashinfer 0.7.6", "torch 2.13.0"
+    assert [machine.page_tokens_of(each) for each in versions] == [16, 64, 64]
 
 
 def test_a_kernel_gives_way_only_before_it_has_worked(capsys):
@@ -253,6 +280,7 @@ def test_a_broken_cuda_context_stops_the_run(gpu, monkeypatch):
 @pytest.mark.parametrize(("capability", "weights"), [((8, 0), 1), ((8, 9), 2), ((9, 0), 2), ((10, 0), 3)])
 def test_precisions_follow_the_gpu(monkeypatch, capability, weights):
     gpu = SimpleNamespace(name="NVIDIA X", major=capability[0], minor=capability[1], total_memory=2**30)
+    gpu.multi_processor_count = 132
     fakes = {"is_available": lambda: True, "device_count": lambda: 2, "set_device": id}
     for name, fake in (fakes | {"get_device_properties": lambda index: gpu}).items():
         monkeypatch.setattr(torch.cuda, name, fake)

@@ -7,7 +7,7 @@ import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.latency import StepModel, fit_step_model
-from perfmodel.latency.timings import read_timings
+from perfmodel.latency.kernels.timings import read_timings
 from tests.latency.conftest import deploy, fitted, write_csv
 
 HEADS, OURS, LAYERS = "kv_dtype,heads,kv_heads,head_dim", ("fp8", 16, 2, 128), 80

@@ -250,6 +250,14 @@ def test_nvbandwidth_with_several_gpus(tmp_path):
             transfer.run(tmp_path, nvbandwidth=path)
 
 
+def test_nvbandwidth_without_a_list_of_devices_still_shares_the_drive_among_them(tmp_path):
+    (text := tmp_path / "nv.txt").write_text("nvbandwidth Version: v0.10.0\n" + NVBANDWIDTH.split("\n", 2)[2])
+    report = {"fio version": "fio-3.36", "jobs": [job(0, 3e9, MIB, direct="1")]}
+    (fio := tmp_path / "fio.json").write_text(json.dumps(report))
+    transfer.run(tmp_path, nvbandwidth=text, fio=fio)
+    assert rates(tmp_path / "transfer-fio.csv") == [("storage_to_host", 2, 3e9)]
+
+
 def job(group, bytes_per_s, size, written=0, **options):
     read = {"bw_bytes": bytes_per_s, "iops": bytes_per_s / size, "lat_ns": {"mean": 90_000}}
     sides = {"read": read, "write": {"bw_bytes": written}}

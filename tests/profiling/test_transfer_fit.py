@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.server import open_server
 from perfmodel.errors import InputError, PerfmodelWarning
-from perfmodel.latency.transfer import fit_line, held_out_error
+from perfmodel.latency.links.fit import fit_line, held_out_error
+from perfmodel.options.declared import Scenario
+from perfmodel.study.accuracy import server_assumptions
+from perfmodel.study.server import open_server
 from tests.cli.running import answer, refusal, run
 
 SIZES = 2.0 ** np.arange(16, 31, 2)
@@ -71,7 +72,7 @@ def test_a_replica_gets_the_busy_rate_and_its_share_of_the_drive(default_server)
 
 def test_transfers_alone_leave_the_step_times_shipped(default_server, monkeypatch):
     shipped = default_server.step_model
-    monkeypatch.setattr("perfmodel.analysis.server.fit_step_model", None)
+    monkeypatch.setattr("perfmodel.study.server.fit_step_model", None)
     model = server(MACHINE).step_model
     assert model.basis == "shipped" and model.to_dict() == shipped.to_dict()
 
@@ -81,7 +82,7 @@ def test_one_size_gives_no_overhead(default_server):
     assert found.deployment.links["host"] == pytest.approx(
         (default_server.deployment.links["host"][0], 400e9)
     )
-    assert "δ still assumed" in found.assumptions[-1]
+    assert "δ still assumed" in server_assumptions(found)[-1]
 
 
 def test_bad_rows_and_a_cpus_copies_are_left_out(default_server):

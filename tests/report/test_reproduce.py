@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 
 import perfmodel
-from perfmodel.analysis.reproduce.cascade.aggregates import aggregate
-from perfmodel.analysis.reproduce.cascade.result import judge
-from perfmodel.analysis.reproduce.cascade.study import MODELS, OVERLOADED, POLICIES, QUICK_DURATION_S
-from perfmodel.report.reproduction import prepare_folder
+from perfmodel.papers.cascade.aggregates import aggregate
+from perfmodel.papers.cascade.result import judge
+from perfmodel.papers.cascade.study import MODELS, OVERLOADED, POLICIES, QUICK_DURATION_S
+from perfmodel.papers.reproduction import paper_folder
 from tests.cli.running import answer, refusal, strict_json
 
-SCENARIOS = Path(__file__).resolve().parents[2] / "reports" / "cascade" / "scenarios"
+SCENARIOS = Path(perfmodel.__file__).parent / "papers" / "cascade" / "scenarios"
 
 pytestmark = pytest.mark.filterwarnings("ignore::perfmodel.PerfmodelWarning")
 
@@ -47,7 +47,7 @@ def test_the_report_is_whole_and_says_that_it_is_quick(quick):
     stored = strict_json((out / "results.json").read_text(encoding="utf-8"))
     assert stored["format_version"] == 1
     assert stored["claims"] == quick.to_dict()["claims"]
-    prepare_folder("cascade", out)  # Its own report may be replaced.
+    paper_folder("cascade", out)  # Its own report may be replaced.
 
 
 @pytest.mark.parametrize(("model", "replicas"), list(zip(MODELS, (9, 6, 12), strict=True)))

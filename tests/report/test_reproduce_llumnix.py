@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 import perfmodel
-from perfmodel.analysis.reproduce.llumnix.points import LATENCIES, Point, cost_per_latency, leaders, speedup
-from perfmodel.analysis.reproduce.llumnix.result import PAPER, judge
-from perfmodel.analysis.reproduce.llumnix.study import (
+from perfmodel.papers.llumnix.points import LATENCIES, Point, cost_per_latency, leaders, speedup
+from perfmodel.papers.llumnix.result import PAPER, judge
+from perfmodel.papers.llumnix.study import (
     ABOVE,
     BASELINE,
     BELOW,
@@ -17,8 +17,8 @@ from perfmodel.analysis.reproduce.llumnix.study import (
     open_variant,
     run_variant,
 )
-from perfmodel.analysis.reproduce.llumnix.workload import zipf_trace
-from perfmodel.workload import with_tiers
+from perfmodel.papers.llumnix.workload import zipf_trace
+from perfmodel.workload import with_priorities
 from tests.cli.running import strict_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::perfmodel.PerfmodelWarning")
@@ -65,7 +65,9 @@ def test_the_loads_lie_either_side_of_saturation(quick):
 @pytest.mark.parametrize("name", [BASELINE, *SCHEDULERS])
 def test_one_run_of_a_baseline_serves_for_every_tier_count(name):
     server, trace = open_variant(name), zipf_trace(1000, seed=0)
-    assert np.array_equal(run_variant(server, trace).e2e_s, run_variant(server, with_tiers(trace, 7)).e2e_s)
+    assert np.array_equal(
+        run_variant(server, trace).e2e_s, run_variant(server, with_priorities(trace, 7)).e2e_s
+    )
 
 
 def test_the_interval_is_that_of_a_paired_t_test():

@@ -2,13 +2,16 @@
 
 It takes every step, and keeps every KV block by name. Whatever the engine keeps as a running total is
 counted afresh here. Tiers and links are in `reference_memory.py`, migration in `reference_migration.py`,
-and policies in `reference_policies.py`, `reference_llumnix.py` and `reference_priced.py`.
+scaling in `reference_scaling.py`, and policies in `reference_policies.py`, `reference_llumnix.py` and
+`reference_priced.py`.
 """
 
 import math
 from collections import Counter, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
+from perfmodel.portable.step_table import NO_CURVE
 from tests.sim.reference_memory import HOPS, Hits, Link, Memory, Transfer
 from tests.sim.reference_migration import Mover
 
@@ -31,14 +34,18 @@ class Request:
     lane: int = 0
     key: float = 0.0
     latency_s: float = 0.0
+    token_s: float = 0.0
     held: list = field(default_factory=list)
     computed: int = 0
     generated: int = 0
     decoding: bool = False
+    ahead: Fraction = Fraction(0)
+    """Its tokens beyond `accept` a step, since it last began to decode."""
     expected: int = 0
     """Prefill tokens still needed, as of when it last queued or was scheduled."""
     prefilled: int = 0
     preemptions: int = 0
+    restarts: int = 0
     migrations: int = 0
     aborted_migrations: int = 0
     planned: int = 0
@@ -47,7 +54,7 @@ class Request:
     """Blocks that arrived before its first token, by kind."""
     restore_s: float = 0.0
     waits_s: dict = field(default_factory=dict)
-    """By the preemptions before it: the time from arrival to a first chunk, less restores."""
+    """By the preemptions and restarts before it: the time from arrival to a first chunk, less restores."""
     first_token_s: float = math.nan
     finished_s: float = math.nan
 
@@ -79,8 +86,18 @@ def prompt_blocks(tree, r, block_size):
     return list(enumerate(node_of_token[block_size - 1 :: block_size]))
 
 
+class Group:
+    """The ranks of one replica, which step together."""
+
+    def __init__(self):
+        self.ranks, self.turn_s, self.status = [], math.inf, "ready"
+
+
 class Replica:
-    def __init__(self, cluster):
+    """One scheduler: under attention DP, a rank."""
+
+    def __init__(self, cluster, group):
+        group.ranks.append(self)
         self.cluster, self.policy, self.events = cluster, cluster.policy, cluster.events
         self.seats = cluster.deployment.seats
         self.memory = Memory(cluster.deployment, cluster.events)
@@ -95,7 +112,14 @@ class Replica:
         self.budget = 0
         self.blocked_lanes = set()
         self.may_admit, self.decodes_rest = True, False
-        self.turn_s = math.inf
+        self.stored_s = []
+        """When each token that it has prefilled is out of HBM."""
+        self.group = group
+        self.steps = 0
+        """Those that it had a batch in, but for the ones that its decodes sat out."""
+        self.has_batch = False
+        self.unheard, self.ended = set(), []
+        """What an async scheduler has yet to learn: the last step's arrivals and completions."""
 
     @property
     def now_s(self):
@@ -109,13 +133,27 @@ class Replica:
     def stepping_decodes(self):
         return [] if self.decodes_rest else self.decodes
 
+    @property
+    def gain(self):
+        """The tokens that each decode gets from the next step that it is in."""
+        accept = self.cluster.accept
+        return math.floor((self.steps + 1) * accept) - math.floor(self.steps * accept)
+
     def queue(self, lane):
         return sorted((request for request in self.waiting if request.lane == lane), key=lambda r: r.rank)
 
     def admissible(self, lane):
         """The head of a lane as a list, which is empty if the step can admit no more from it."""
         is_open = self.may_admit and lane not in self.blocked_lanes and len(self.running) < self.seats
-        return self.queue(lane)[:1] if is_open else []
+        heard = [request for request in self.queue(lane) if request not in self.unheard]
+        self.events["pass a newcomer"] += is_open and bool(heard) and heard[0] is not self.queue(lane)[0]
+        return heard[:1] if is_open else []
+
+    def take(self, request):
+        """It comes from the router, or from another replica's queue."""
+        if self.cluster.deployment.async_scheduling:
+            self.unheard.add(request)
+        self.wait(request)
 
     def plan(self, request):
         hits = Hits(self, request)
@@ -162,8 +200,8 @@ class Replica:
         self.wake()
 
     def wake(self):
-        if self.turn_s == math.inf:
-            self.turn_s = self.now_s
+        if self.group.turn_s == math.inf:
+            self.group.turn_s = self.now_s
 
     def enqueue(self, request):
         reused = max(self.memory.hit_tokens(request), request.planned * self.memory.block_size)
@@ -172,6 +210,16 @@ class Replica:
         self.waiting.append(request)
 
     def begin_step(self):
+        self.form_batch()
+        if self.cluster.deployment.async_scheduling:
+            self.events["an ended one keeps a seat"] += bool(self.ended) and len(self.running) == self.seats
+            self.unheard = set()
+            while self.ended:
+                self.vacate(self.ended.pop(0))
+            if not self.has_batch:
+                self.form_batch()
+
+    def form_batch(self):
         self.blocked_lanes, self.may_admit = set(), True
         if self.policy.prefill_first:
             self.add_prefills(self.cluster.chunk)
@@ -181,8 +229,21 @@ class Replica:
             self.blocked_lanes = set()
             self.grow_decodes()
             if not (self.policy.prefill_first and self.decodes):
-                self.add_prefills(self.cluster.chunk - len(self.decodes))
-        self.turn_s = self.now_s + self.step_s() if self.decodes or self.chunks else math.inf
+                self.add_prefills(self.cluster.room(len(self.decodes)))
+        self.has_batch = bool(self.decodes or self.chunks)
+
+    def store_wait_s(self):
+        """HBM is a ring of tokens here, and a step may not overwrite one that has yet to be copied out."""
+        excess = len(self.stored_s) + sum(self.chunks.values()) - self.cluster.deployment.kv_capacity_tokens
+        overwritten = self.stored_s[: max(excess, 0)] if self.chunks else []
+        wait_s = max(overwritten[-1] - self.now_s, 0) if overwritten else 0
+        self.events["wait for a store"] += wait_s > 0
+        return wait_s
+
+    def store(self):
+        start_s = max([self.group.turn_s, *self.stored_s[-1:]])
+        token_s = self.cluster.deployment.kv_bytes_per_token / self.links["host"].bytes_per_s
+        self.stored_s += [start_s + (n + 1) * token_s for n in range(sum(self.chunks.values()))]
 
     def add_prefills(self, budget):
         self.budget = budget
@@ -197,22 +258,35 @@ class Replica:
                 self.events["pass a restore"] += any(other.transfer for other in self.running)
                 self.schedule(request, min(most, self.budget))
 
-    def step_s(self):
+    @property
+    def tokens(self):
+        return len(self.stepping_decodes) * self.cluster.decode_tokens + sum(self.chunks.values())
+
+    def own_s(self):
         chunks = [(tokens, request.computed - tokens) for request, tokens in self.chunks.items()]
         context = sum(request.computed for request in self.stepping_decodes)
-        return self.cluster.table.step_s(len(self.stepping_decodes), context, chunks)
+        return self.cluster.rank_table.step_s(
+            len(self.stepping_decodes), context, chunks, self.cluster.deployment.draft_tokens
+        )
 
     def grow_decodes(self):
-        memory = self.memory
-        while not memory.fits([block for r in self.decodes for block in memory.missing(r, r.computed + 1)]):
+        memory, gain = self.memory, self.gain
+        while not memory.fits(
+            [block for r in self.decodes for block in memory.missing(r, r.computed + gain)]
+        ):
             self.preempt(self.policy.victim(self))
             self.may_admit = not self.running
         for request in self.decodes:
-            memory.hold(request, request.computed + 1)
+            memory.hold(request, request.computed + gain)
 
     def preempt(self, request):
-        self.events["preempt decode" if request.decoding else "preempt prefill"] += 1
         request.preemptions += 1
+        if request in self.ended:
+            self.events["preempt an ended one"] += 1
+            self.ended.remove(request)
+            self.vacate(request)
+            return
+        self.events["preempt decode" if request.decoding else "preempt prefill"] += 1
         self.cluster.mover.abort(request, "evicted")
         self.vacate(request)
         self.wait(request)
@@ -231,6 +305,11 @@ class Replica:
     def vacate(self, request):
         if request.transfer:
             self.cancel(request)
+        if request.ahead > 0 and request.generated < request.output:
+            self.events["give a token back"] += 1
+            request.generated -= 1
+            self.memory.filled.discard(request.block(request.context // self.memory.block_size))
+        request.ahead = Fraction(0)
         self.running.remove(request)
         self.prefills = [other for other in self.prefills if other is not request]
         self.memory.release(request)
@@ -248,7 +327,7 @@ class Replica:
         self.memory.hold(request, max(request.context, self.cluster.reserved))
 
     def admit(self, request):
-        if not self.fits(request, request.context + (request.generated > 0)):
+        if not self.fits(request, request.context + (self.cluster.decode_tokens if request.generated else 0)):
             return False
         hits = self.plan(request)
         self.waiting.remove(request)
@@ -270,7 +349,7 @@ class Replica:
     def schedule(self, request, most):
         if not request.generated:
             request.waits_s.setdefault(
-                request.preemptions, self.now_s - request.arrival_s - request.restore_s
+                request.preemptions + request.restarts, self.now_s - request.arrival_s - request.restore_s
             )
         # A chunk is one run of tokens, so it can skip only before it starts.
         if request not in self.chunks and (hit := self.memory.hit_tokens(request)) > request.computed:
@@ -286,14 +365,20 @@ class Replica:
 
     def finish_step(self):
         self.memory.computing = set()
+        offered, accept = self.gain, self.cluster.accept
         for request in sorted(self.stepping_decodes, key=lambda r: r.id):
-            request.computed += 1
-            request.generated += 1
+            gain = min(offered, request.output - request.generated)
+            self.events["accept too many"] += gain < offered
+            request.computed += gain
+            request.generated += gain
+            request.ahead += gain - accept
             self.memory.fill(request)
             self.finish_if_done(request)
+        self.steps += self.has_batch and not self.decodes_rest
         for request in list(self.prefills):
             if request.computed == request.context:
                 self.prefills.remove(request)
+                self.memory.use_prompt(request, stores=True)
                 request.decoding = True
                 if not request.generated:
                     request.generated, request.first_token_s = 1, self.now_s
@@ -304,12 +389,21 @@ class Replica:
         if request.generated == request.output:
             request.finished_s = self.now_s
             self.cluster.mover.abort(request, "ended")
-            self.vacate(request)
+            self.memory.use_prompt(request, stores=False)
+            if self.cluster.deployment.async_scheduling:
+                if request.transfer:
+                    self.cancel(request)
+                request.decoding = False
+                self.ended.append(request)
+            else:
+                self.vacate(request)
             self.cluster.send_next(request)
 
 
 class Cluster:
     """`events` counts what happened, so that a test can show that its scenarios reach every rule."""
+
+    new_rank = Replica
 
     def __init__(self, trace, deployment, table, terms, replicas, policy, route, clients=None):
         ttft_limit_s, tpot_limit_s, values = terms
@@ -319,11 +413,18 @@ class Cluster:
         longest = max(length for length in lengths if length <= deployment.longest_request)
         capacity = deployment.kv_blocks * deployment.block_size
         room = capacity - deployment.window_blocks * deployment.block_size
-        self.reserved = min(deployment.max_model_len or longest, room) if policy.reserves else 0
-        unbudgeted = 0 if policy.has_token_budget else max(min(2**16, capacity), longest) + deployment.seats
+        self.accept = Fraction(round(deployment.accept * 1024), 1024)
+        self.decode_tokens = 1 + deployment.draft_tokens
+        self.rank_table = replace(table, experts=NO_CURVE)
+        most = (deployment.max_model_len or longest) + deployment.draft_tokens
+        self.reserved = min(most, room) if policy.reserves else 0
+        whole = max(min(2**16, capacity), longest) + deployment.seats * self.decode_tokens
+        unbudgeted = 0 if policy.has_token_budget else whole
         self.chunk = max(deployment.chunk, unbudgeted)
         self.mover = Mover(self)
-        self.replicas = [Replica(self) for _ in range(replicas)]
+        self.routed, self.held = 0, []
+        self.groups = [Group() for _ in range(replicas)]
+        self.replicas = [self.new_rank(self, group) for _ in range(deployment.dp) for group in self.groups]
         self.requests = [
             Request(
                 r,
@@ -343,9 +444,22 @@ class Cluster:
         self.arriving = deque(self.requests[:clients])
         self.unsent = deque(self.requests[len(self.arriving) :])
 
+    @property
+    def ready(self):
+        return [replica for replica in self.replicas if replica.group.status == "ready"]
+
+    def room(self, decodes):
+        return self.chunk - decodes * self.decode_tokens
+
+    def expected_s(self, decodes, context, chunks=()):
+        """A step as a policy expects it: every other rank has the same decodes, and no prefill."""
+        tokens = self.deployment.dp * decodes * self.decode_tokens + sum(size for size, _ in chunks)
+        own_s = self.rank_table.step_s(decodes, context, chunks, self.deployment.draft_tokens)
+        return own_s + float(self.table.experts(tokens))
+
     def timers(self):
         """Of those due at one instant, the first listed goes first."""
-        timers = [(replica.turn_s, self.turn, replica) for replica in self.replicas]
+        timers = [(group.turn_s, self.turn, group) for group in self.groups]
         timers += [(self.mover.tick_s, self.mover.rebalance, None)]
         timers += [(link.due_s, self.end_hop, link) for each in self.replicas for link in each.links.values()]
         for r in self.requests:
@@ -353,9 +467,13 @@ class Cluster:
                 timers.append((r.transfer.ready_s, self.start_flow if r.transfer.hops else self.end_pause, r))
         return timers
 
-    def run(self):
+    def run(self, scaler=None):
         while True:
             due_s, handle, subject = min(self.timers(), key=lambda timer: timer[0])
+            if scaler and scaler.acts_by(
+                min(due_s, self.arriving[0].arrival_s if self.arriving else math.inf)
+            ):
+                continue
             if self.arriving and self.arriving[0].arrival_s <= due_s:
                 self.now_s = self.arriving[0].arrival_s
                 self.events["tie"] += self.now_s == due_s
@@ -372,22 +490,37 @@ class Cluster:
             self.send_next(request)
             return
         self.events["limit under delay"] += request.ttft_limit_s < 0
+        self.enter(request)
+        self.mover.resume()
+
+    def enter(self, request):
+        if not self.ready:
+            self.events["hold"] += 1
+            self.held.append(request)
+            return
         request.replica = self.route(self, request)
-        replica = self.replicas[request.replica]
-        replica.wait(request)
-        replica.wake()
-        if self.mover.tick_s == math.inf:
-            self.mover.wind()
+        self.routed += 1
+        self.replicas[request.replica].take(request)
+        self.replicas[request.replica].wake()
 
     def end_pause(self, request):
         request.transfer = None
         self.replicas[request.replica].start_prefill(request)
         self.replicas[request.replica].wake()
 
-    def turn(self, replica):
-        replica.finish_step()
-        self.mover.hand_over(replica)
-        replica.begin_step()
+    def turn(self, group):
+        for replica in group.ranks:
+            replica.finish_step()
+            self.mover.hand_over(replica)
+            replica.begin_step()
+        busy = [replica for replica in group.ranks if replica.has_batch]
+        own_s = [replica.own_s() + replica.store_wait_s() for replica in busy]
+        self.events["an idle rank waits"] += 0 < len(busy) < len(group.ranks)
+        self.events["a quicker rank waits"] += len(set(own_s)) > 1
+        experts_s = float(self.table.experts(sum(replica.tokens for replica in busy)))
+        group.turn_s = self.now_s + (max(own_s, default=math.inf) + experts_s)
+        for replica in busy if self.deployment.offloads else []:
+            replica.store()
 
     def start_hop(self, request):
         request.transfer.ready_s = self.now_s + request.transfer.hops[0][0].latency_s

@@ -59,10 +59,12 @@ class Llumnix(Edf):
     def route(self, cluster, request):
         if self.adaptive_headroom:
             self.adapt(cluster)
-        return cluster.replicas.index(max(cluster.replicas, key=self.merit))
+        return cluster.replicas.index(max(cluster.ready, key=self.merit))
 
     def migrate(self, cluster):
-        source, target = min(cluster.replicas, key=self.merit), max(cluster.replicas, key=self.merit)
+        if not cluster.ready:
+            return None, None
+        source, target = min(cluster.ready, key=self.merit), max(cluster.ready, key=self.merit)
         least, most = self.freeness(source), self.freeness(target)
         if most - least <= self.migration_threshold * max(abs(least), abs(most)):
             cluster.events["small gap"] += most > least
@@ -95,10 +97,10 @@ class Infaas(Fcfs):
     def route(self, cluster, request):
         def cost_s(replica):
             decodes = min(len(replica.decodes) + 1, replica.seats)
-            step_s = cluster.table.step_s(decodes, sum(r.computed for r in replica.decodes))
+            step_s = cluster.expected_s(decodes, sum(r.computed for r in replica.decodes))
             return len(replica.waiting + replica.running) * step_s + prefill_s(replica, request, 0)
 
-        return cluster.replicas.index(min(cluster.replicas, key=cost_s))
+        return cluster.replicas.index(min(cluster.ready, key=cost_s))
 
 
 class WholePrompts(Fcfs):

@@ -22,6 +22,11 @@ class Memory:
     def __init__(self, deployment, events):
         self.capacity, self.block_size = deployment.kv_blocks, deployment.block_size
         self.dram_capacity, self.nvme_capacity = deployment.dram_blocks, deployment.nvme_blocks
+        self.private = {}
+        """By private tier: its size, and its blocks with the least recently used first."""
+        if deployment.offload == "private":
+            self.private = {"dram": (self.dram_capacity, []), "nvme": (self.nvme_capacity, [])}
+            self.dram_capacity = self.nvme_capacity = 0
         self.caching, self.events = deployment.prefix_caching, events
         self.window_blocks = deployment.window_blocks
         self.users = {}
@@ -78,6 +83,15 @@ class Memory:
         self.spill()
         return True
 
+    def use_prompt(self, request, stores):
+        prompt = [request.block(index) for index in range(request.input // self.block_size)]
+        for name, (size, blocks) in self.private.items():
+            used = [block for block in reversed(prompt) if stores or block in blocks]
+            self.events["dropped while running"] += size > 0 and len(used) < len(prompt)
+            blocks[:] = [block for block in blocks if block not in used] + used
+            self.events[f"private {name} full"] += len(blocks) > size > 0
+            del blocks[: max(len(blocks) - size, 0)]
+
     def fill(self, request, scheduled=False):
         if self.caching:
             blocks = set(request.held[: request.computed // self.block_size])
@@ -89,6 +103,8 @@ class Memory:
         places, tiers = [], {"hbm": self.filled, "dram": self.dram, "nvme": self.nvme}
         for index in range((request.context - 1) // self.block_size):
             found = [name for name, blocks in tiers.items() if request.block(index) in blocks]
+            copies = [name for name, (_, blocks) in self.private.items() if request.block(index) in blocks]
+            found = found or copies[:1]
             if not found or (from_afar and request.block(index) in self.computing):
                 break
             (place,) = found
@@ -147,7 +163,7 @@ class Hits:
         self.in_hbm = local.count("hbm")
         pinned = min(memory.pinned.get(request, 0), (request.context - 1) // memory.block_size)
         local[self.in_hbm : pinned] = ["dram"] * (pinned - self.in_hbm)
-        shares = cluster.deployment.offloads and "replica" in replica.links
+        shares = cluster.deployment.offloads and not memory.private and "replica" in replica.links
         rests = {
             other: ["far " + place for place in other.memory.prefix(request, True)[len(local) :]]
             for other in cluster.replicas

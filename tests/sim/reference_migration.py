@@ -19,6 +19,10 @@ class Mover:
             interval_s = self.policy.migration_interval_s
             self.tick_s = (self.cluster.now_s // interval_s + 1) * interval_s
 
+    def resume(self):
+        if self.tick_s == math.inf and min(due_s for due_s, *_ in self.cluster.timers()) < math.inf:
+            self.wind()
+
     def leaving(self, replica):
         return [request for request in replica.running if request in self.bound_for]
 
@@ -30,6 +34,9 @@ class Mover:
         return request.migrations < MOST_MOVES
 
     def has_room(self, replica, request):
+        if replica not in self.cluster.ready:
+            self.events["the target has gone"] += 1
+            return False
         return len(replica.running) < replica.seats and replica.fits(request, request.context + 1)
 
     def rebalance(self, _):
@@ -51,8 +58,9 @@ class Mover:
         self.events["move waiting"] += 1
         self.events["move pinned"] += source.memory.pinned.pop(request, 0) > 0
         source.waiting.remove(request)
+        source.unheard.discard(request)
         self.reassign(request, target)
-        target.wait(request)
+        target.take(request)
         source.wake()
         target.wake()
 

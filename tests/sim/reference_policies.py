@@ -9,16 +9,16 @@ TIER_1, TIER_2, LATE = range(3)
 
 
 def round_robin(cluster, request):
-    return sum(other.replica >= 0 for other in cluster.requests) % len(cluster.replicas)
+    return cluster.replicas.index(cluster.ready[cluster.routed % len(cluster.ready)])
 
 
 def prefix_aware(cluster, request):
     def score(replica):
         ahead = sum(other.expected for other in replica.waiting + replica.running if other.lane == 0)
-        misses = request.input - replica.memory.hit_tokens(request)
+        misses = request.context - replica.memory.hit_tokens(request)
         return (ahead + misses) * (len(replica.running) + len(replica.queue(0)) + 1)
 
-    return cluster.replicas.index(min(cluster.replicas, key=score))
+    return cluster.replicas.index(min(cluster.ready, key=score))
 
 
 def deadline_s(request):
@@ -33,14 +33,30 @@ def unfinished(replica):
     return [request for request in replica.prefills if request.computed < request.context]
 
 
-def prefill_s(replica, request, cached):
+def prefill_s(replica, request, cached, idle=False):
     """On the batch as it is, with every full chunk priced as the middle one."""
-    table = replica.cluster.table
+    cluster = replica.cluster
     batch = min(len(replica.decodes), replica.seats - 1), sum(r.computed for r in replica.decodes)
-    room = replica.cluster.chunk - batch[0]
+    batch = (0, 0) if idle else batch
+    room = cluster.room(batch[0])
     steps, rest = divmod(request.context - cached, room)
-    full_s = table.step_s(*batch, [(room, cached + (steps - 1) * room / 2)]) if steps else 0
-    return steps * full_s + (table.step_s(*batch, [(rest, request.context - rest)]) if rest else 0)
+    full_s = cluster.expected_s(*batch, [(room, cached + (steps - 1) * room / 2)]) if steps else 0
+    return steps * full_s + (cluster.expected_s(*batch, [(rest, request.context - rest)]) if rest else 0)
+
+
+def work_s(replica, cached, end):
+    """Its tokens' share of full steps, and its own attention."""
+    cluster = replica.cluster
+    batch = min(len(replica.decodes), replica.seats - 1), sum(r.computed for r in replica.decodes)
+    room = cluster.room(batch[0])
+    steps, rest = divmod(end - cached, room)
+    chunks = [(room, cached + (steps - 1) * room / 2)] * steps + [(rest, end - rest)]
+    full_s = cluster.expected_s(*batch, [(room, 0)]) - float(cluster.table.prefill(room, 0))
+    return (end - cached) * full_s / room + sum(float(cluster.table.prefill(*chunk)) for chunk in chunks)
+
+
+def pending_s(request):
+    return request.token_s * request.expected
 
 
 def quickest(replica, request, hits, most):
@@ -106,8 +122,11 @@ class CascadeLiteral(Policy):
         hits = Hits(replica, request)
         blocks = min(max(request.planned, hits.in_hbm), len(hits.places))
         tokens, most = request.context - blocks * replica.memory.block_size, replica.seats - 1
-        actual_s, max_s = self.regime_s(tokens, min(len(replica.decodes), most)), self.regime_s(tokens, most)
+        idle_s = prefill_s(replica, request, request.context - tokens, idle=True)
+        actual_s = max(self.regime_s(tokens, min(len(replica.decodes), most)), idle_s)
+        max_s = max(self.regime_s(tokens, most), idle_s)
         request.latency_s = ((actual_s + max_s) / 2 + hits.transfer_s(blocks)) * self.gamma
+        request.token_s = work_s(replica, request.context - tokens, request.context) / tokens
         return hits.transfer_s(blocks) * self.gamma
 
     def restore(self, replica, request, hits):
@@ -160,17 +179,70 @@ class Cascade(CascadeLiteral):
     def __init__(self, regime_s, gamma, tier2_share):
         super().__init__(regime_s, gamma)
         self.share, self.peak_decodes = tier2_share, Counter()
+        self.unchecked, self.next_turn_s, self.offered_s = Counter(), Counter(), {}
+        self.since_s, self.served_s = Counter(), Counter()
+
+    def order(self, replica, request):
+        lane, key = super().order(replica, request)
+        if lane == TIER_1:
+            self.unchecked[replica] += request.expected
+            if not replica.queue(TIER_1):
+                self.since_s[replica], self.served_s[replica] = replica.now_s, 0.0
+        return lane, key
 
     def batch(self, replica):
         self.demote(replica)
         if not replica.chunks:
             self.promote(replica)
-            seated = sum(request.lane != TIER_1 for request in replica.running)
-            request = self.tier_2(replica, may_admit=seated < self.share * len(replica.running))
-            if request and self.share:
-                replica.events["reserve"] += 1
-                return request, math.ceil(self.share * replica.budget)
-        return super().batch(replica)
+            self.shed(replica)
+            if request := self.reserve(replica):
+                return request, math.inf
+        request, tokens = super().batch(replica)
+        if (
+            request
+            and request.lane == TIER_1
+            and (request in replica.running or replica.fits(request, request.context))
+        ):
+            self.served_s[replica] += request.token_s * min(request.expected, replica.budget)
+        return request, tokens
+
+    def can_wait(self, replica, request, ahead):
+        budget_s, ahead_s = self.budget_s(replica, request), sum(map(pending_s, ahead))
+        if ahead_s >= budget_s:
+            return False
+        unserved_s = replica.now_s - self.since_s[replica] - self.served_s[replica]
+        wait_s = ahead_s + ahead_s * unserved_s / (self.served_s[replica] + budget_s)
+        replica.events["too slow a pace"] += wait_s >= budget_s
+        return wait_s < budget_s
+
+    def reserve(self, replica):
+        if self.offered_s.pop(replica, None) == replica.now_s:
+            self.next_turn_s[replica] = 0
+            replica.events["turn not spent"] += 1
+        seated = sum(request.lane != TIER_1 for request in replica.running)
+        request = self.tier_2(replica, may_admit=seated < self.share * len(replica.running))
+        if not (request and self.share) or replica.now_s < self.next_turn_s[replica]:
+            return None
+        cached = request.context - request.expected
+        chunk_s = work_s(replica, cached, min(request.context, cached + replica.budget))
+        self.offered_s[replica] = replica.now_s
+        self.next_turn_s[replica] = replica.now_s + chunk_s / self.share
+        replica.events["reserve"] += 1
+        return request
+
+    def shed(self, replica):
+        tokens = sum(other.expected for other in replica.waiting + replica.running if other.lane == TIER_1)
+        if 16 * self.unchecked[replica] <= tokens:
+            return
+        self.unchecked[replica], kept = 0, []
+        for request in [request for request in replica.queue(TIER_1) if not request.generated]:
+            running = [other for other in replica.prefills if other.rank < request.rank]
+            kept.append(request)
+            while request in kept and not self.can_wait(replica, request, kept[:-1] + running):
+                costliest = max(reversed(kept), key=pending_s)
+                kept.remove(costliest)
+                costliest.lane, costliest.key = TIER_2, deadline_s(costliest)
+                replica.events["shed itself" if costliest is request else "shed one ahead"] += 1
 
     def demote(self, replica):
         for request in replica.queue(TIER_1):
@@ -195,6 +267,38 @@ class Cascade(CascadeLiteral):
 
 class CascadeScheduling(Cascade):
     prefetch, restore, victim = False, Fcfs.restore, Edf.victim
+
+
+class CascadeVllm(Cascade):
+    prefetch = False
+
+    def promote(self, replica):
+        pass
+
+    def order(self, replica, request):
+        request.planned, request.expected = 0, request.context - replica.memory.hit_tokens(request)
+        return super().order(replica, request)
+
+    def restore(self, replica, request, hits):
+        link, size, blocks = replica.links["host"], replica.memory.block_size, len(hits.places)
+        load_s = link.latency_s + (blocks - hits.in_hbm) * hits.block_bytes / link.bytes_per_s
+        pays = load_s + prefill_s(replica, request, blocks * size) < prefill_s(
+            replica, request, hits.in_hbm * size
+        )
+        replica.events["recompute"] += not pays
+        return blocks if pays else hits.in_hbm
+
+    def victim(self, replica):
+        def most_budget(request):
+            return request.lane != TIER_1, -math.inf if request.generated else deadline_s(
+                request
+            ) - request.latency_s
+
+        newest = replica.running[::-1]
+        if prefills := [request for request in newest if request in replica.prefills]:
+            return max(prefills, key=most_budget)
+        others = [request for request in newest if request.decoding or request in replica.ended]
+        return max(others, key=lambda request: request.lane != TIER_1)
 
 
 class CascadeMemory(Cascade):

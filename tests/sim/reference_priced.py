@@ -53,14 +53,17 @@ class Priced(Fcfs):
         table, chunk, seats = replica.cluster.table, replica.cluster.chunk, replica.seats
         capacity = replica.memory.capacity * replica.memory.block_size
         output, square = (self.expected_output(replica.cluster, request, power) for power in (1, 2))
-        tokens, reads = request.input - cached + output, request.input * output + square / 2
+        accept, step_s = float(replica.cluster.accept), replica.cluster.expected_s
+        output, square = output / accept, square / accept
+        tokens = request.input - cached + output * replica.cluster.decode_tokens
+        reads = request.input * output + square / 2
         steps, rest = divmod(request.input - cached, chunk)
         attention_s = steps * table.prefill(chunk, cached + max(steps - 1, 0) * chunk / 2)
         attention_s += table.prefill(rest, request.input - rest)
 
-        fixed_s = table.step_s(1, 0)
-        full_step_s = table.step_s(chunks=[(chunk, 0)]) - table.prefill(chunk, 0)
-        reading_s = table.step_s(seats, capacity) - table.step_s(seats, 0)
+        fixed_s = step_s(1, 0)
+        full_step_s = step_s(0, 0, [(chunk, 0)]) - table.prefill(chunk, 0)
+        reading_s = step_s(seats, capacity) - step_s(seats, 0)
         marginal_s = tokens / chunk * max(full_step_s - fixed_s, 0) + reads / capacity * reading_s
         by_seats, by_memory = self.share_short_of("seats"), self.share_short_of("memory")
         steps_taken = (1 - by_seats - by_memory) * tokens / chunk
@@ -77,8 +80,8 @@ class Priced(Fcfs):
         blocks = min(max(request.planned, hits.in_hbm), len(hits.places))
         cached = blocks * replica.memory.block_size
         decodes = min(len(replica.decodes), replica.seats - 1)
-        chunk = replica.cluster.chunk - decodes, 0
-        under_way_s = table.step_s(decodes, sum(r.computed for r in replica.decodes), [chunk])
+        chunk = replica.cluster.room(decodes), 0
+        under_way_s = replica.cluster.expected_s(decodes, sum(r.computed for r in replica.decodes), [chunk])
         under_way_s -= float(table.prefill(*chunk))
         own_s = under_way_s + prefill_s(replica, request, cached)
         request.latency_s = 1.2 * own_s + 1.2 * hits.transfer_s(blocks)

@@ -3,18 +3,27 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 
-from perfmodel.latency.table import StepTable
-from perfmodel.sim import load_policy, simulate
-from perfmodel.sim.estimate import FEATURES
-from perfmodel.sim.layout import NO_ESTIMATORS
-from perfmodel.sim.state import Forest
+from perfmodel.portable.estimate import FEATURES
+from perfmodel.portable.forests import NO_ESTIMATORS, forest_of
+from perfmodel.portable.step_table import StepTable
+from perfmodel.sim import Autoscaler, DecodePool, Failure, Scaling, load_policy, simulate
 from perfmodel.spec import Deployment
+from perfmodel.spec.transfer import KvLink, kv_link
 from perfmodel.workload import Trace
 from tests.bound.cases import deployment, make_trace, ragged_table, with_windows
-from tests.sim import reference, reference_llumnix, reference_policies, reference_priced
+from tests.sim import (
+    reference,
+    reference_engines,
+    reference_llumnix,
+    reference_policies,
+    reference_priced,
+    reference_scaling,
+    reference_split,
+)
 
 COMPOSED = "cascade+route=llumnix+migrate=llumnix"
 PRICED_MIGRATING = "priced+migrate=llumnix"
@@ -41,6 +50,10 @@ class Scenario:
     class_tpot_limits_s: tuple = (math.inf,)
     class_values: tuple = (1.0,)
     """Like the limits, they repeat if there are more classes."""
+    decode: DecodePool | None = None
+    link: KvLink | None = None
+    """In place of the hardware's, whose times are not exact in binary."""
+    scaling: Scaling | None = None
 
     @property
     def terms(self):
@@ -54,7 +67,7 @@ class Scenario:
     @property
     def estimators(self):
         """`regime_s`, as two trees of one fork each."""
-        forest = Forest(
+        forest = forest_of(
             feature=np.array([[list(FEATURES).index(name)] for name in ("tokens", "decodes")], np.uint8),
             threshold=np.array([[LONG_TOKENS], [BUSY_DECODES]], np.float32),
             leaf=np.array([[0, 1], [0, 1.5]], np.float32),
@@ -64,17 +77,23 @@ class Scenario:
         return NO_ESTIMATORS._replace(actual=forest, max=forest, gamma=GAMMA)
 
     def run(self, policy, **options):
+        with patch("perfmodel.sim.split.kv_link", lambda cluster: self.link or kv_link(cluster)):
+            return self._run(policy, **options)
+
+    def _run(self, policy, **options):
         if isinstance(policy, str):
             policy = load_policy(policy, self.router)
         return simulate(
             self.trace,
             self.deployment,
             self.table,
-            replace(policy, tuning=policy.tuning._replace(tier2_share=self.tier2_share, **self.tuning)),
+            policy.with_settings(tier2_share=self.tier2_share, **self.tuning),
             self.replicas,
             **dict(zip(("ttft_limit_s", "tpot_limit_s", "values"), self.terms, strict=True)),
             estimators=self.estimators,
             clients=self.clients,
+            decode=self.decode,
+            scaling=self.scaling,
             **options,
         )
 
@@ -88,6 +107,7 @@ class Scenario:
                 self.regime_s, GAMMA, self.tier2_share
             ),
             "cascade-memory": reference_policies.CascadeMemory(self.regime_s, GAMMA, self.tier2_share),
+            "cascade-vllm": reference_policies.CascadeVllm(self.regime_s, GAMMA, self.tier2_share),
             "cascade-literal": reference_policies.CascadeLiteral(self.regime_s, GAMMA),
             "priced": reference_priced.Priced(),
             PRICED_MIGRATING: reference_priced.PricedWithMigration(),
@@ -95,13 +115,33 @@ class Scenario:
             "infaas": reference_llumnix.Infaas(),
             "vllm-v0": reference_llumnix.VllmV0(),
             "orca": reference_llumnix.Orca(),
+            "sglang": reference_engines.Sglang(),
+            "trtllm": reference_engines.Trtllm(),
             "sarathi": reference_policies.Fcfs(),
             COMPOSED: reference_llumnix.CascadeOnLlumnix(self.regime_s, GAMMA, self.tier2_share),
         }[name]
         vars(policy).update(self.tuning, **settings)
-        route = {None: policy.route, "round-robin": reference_policies.round_robin}[self.router]
-        given = self.trace, self.deployment, self.table, self.terms, self.replicas
-        return reference.Cluster(*given, policy, route, self.clients).run()
+        in_turn = reference_split.replicas_in_turn if self.decode else reference_policies.round_robin
+        route = {None: policy.route, "round-robin": in_turn}[self.router]
+        given = (
+            self.trace,
+            self.deployment,
+            self.table,
+            self.terms,
+            reference_scaling.room(self.replicas, self.scaling),
+            policy,
+            route,
+            self.clients,
+        )
+        plans = [(self.replicas, self.scaling)]
+        if self.decode:
+            plans.append((self.decode.replicas, self.decode.scaling))
+            decode = replace(self.decode, replicas=reference_scaling.room(*plans[1]))
+            cluster = reference_split.Split(*given, decode, self.link, self.tuning)
+        else:
+            cluster = reference.Cluster(*given)
+        scales = any(scaling for _, scaling in plans)
+        return cluster.run(reference_scaling.Scaler(cluster, plans) if scales else None)
 
 
 def plain(trace, table, ttft_limit_s=math.inf, **limits):
@@ -150,7 +190,7 @@ def with_classes(trace, class_index):
     return replace(trace, class_index=np.asarray(class_index, np.int64), class_names=names)
 
 
-def with_market(case, rng, step_s):
+def with_pricing(case, rng, step_s):
     """What only `priced` reads."""
     tuning = {"counts_tokens": bool(rng.integers(2)), "protected_share": float(rng.choice([0, 0, 0.5, 0.75]))}
     return replace(
@@ -197,7 +237,37 @@ def scenario(seed, count=30):
         log_latency=round(4 * math.log(2 * step_s)) / 4,
         tuning=random_tuning(priority_rng, step_s),
     )
-    return with_market(case, np.random.default_rng([seed, 5]), step_s)
+    return with_pricing(case, np.random.default_rng([seed, 5]), step_s)
+
+
+def scheduled_ahead(case):
+    return replace(case, deployment=case.deployment.model_copy(update={"async_scheduling": True}))
+
+
+def speculating(case, seed):
+    """Drafts that leave room for two decodes at least, with whole and broken means."""
+    rng = np.random.default_rng([seed, 6])
+    drafts = int(rng.integers(1, min(case.deployment.chunk // 2, 4)))
+    accept = 1 + drafts * float(rng.choice([0, 0.25, 0.37, 0.5, 0.85, 1]))
+    return replace(
+        case, deployment=case.deployment.model_copy(update={"draft_tokens": drafts, "accept": accept})
+    )
+
+
+def in_lock_step(case, seed):
+    """One or two replicas of several ranks, whose experts' time is ragged too."""
+    rng = np.random.default_rng([seed, 7])
+    experts = ragged_table(rng, [0, 2, 4, 8, 16, 32, 64], [0, 1]).tokens
+    limits = case.deployment.model_copy(update={"dp": int(rng.integers(2, 4))})
+    table = replace(case.table, experts=experts)
+    return replace(case, deployment=limits, table=table, replicas=min(case.replicas, int(rng.integers(1, 3))))
+
+
+def wide(case, seed):
+    """Speculation, attention DP or both, and async scheduling for every other seed."""
+    case = speculating(case, seed) if seed % 3 != 0 else case
+    case = in_lock_step(case, seed) if seed % 3 != 1 else case
+    return scheduled_ahead(case) if seed % 2 else case
 
 
 def with_tiers(case, dram_blocks, nvme_blocks, **links):
@@ -255,6 +325,71 @@ def migrating(seed):
     return with_tiers(case, limits.dram_blocks, limits.nvme_blocks, replica=link if seed % 10 else None)
 
 
+def split(case, seed, backend):
+    """A decode pool with another scenario's limits and times, over ports that may take several steps."""
+    rng, other = np.random.default_rng([seed, 8]), scenario(seed + 1000)
+    other = wide(other, seed // 2) if seed % 4 else other
+    limits = other.deployment.model_copy(update={"backend_name": backend})
+    unit_s = 2.0 ** round(math.log2(other.table.step_s(2, 40)))
+    send, receive = rng.choice([8, 32, 256], 2) / unit_s
+    link = KvLink(
+        unit_s * float(rng.choice([0, 0.25, 1])), send, receive, "network", 2, int(rng.choice([0, 6]))
+    )
+    return replace(
+        case,
+        deployment=case.deployment.model_copy(update={"backend_name": backend}),
+        decode=DecodePool(limits, other.table, int(rng.choice([1, 1, 2, 5]))),
+        link=link,
+        tuning=case.tuning | {"reserved_decode_tokens": int(rng.choice([0, 1, 6]))},
+    )
+
+
+def random_scaling(rng, replicas, span_s):
+    """Changes and failures all through a run, at whole seconds, so that they tie with other events."""
+
+    def times_s(count):
+        return sorted({float(time_s) for time_s in rng.integers(span_s, size=count)})
+
+    startup_s = float(round(span_s * rng.choice([0, 0.02, 0.1])))
+    failures = [Failure(time_s, int(rng.choice([1, 1, 2, 9]))) for time_s in times_s(rng.integers(9))]
+    least, most = 1, int(rng.choice([3, 5, 11]))
+    if rng.random() < 0.3:
+        failures.append(Failure(*times_s(1), replaced=False))
+        least = 2
+    scaling = Scaling(startup_s, failures=failures, starting=times_s(rng.integers(3)))
+    if rng.random() < 0.5:
+        schedule = [(time_s, int(rng.integers(most + 1))) for time_s in times_s(6)]
+        return replace(scaling, schedule=[*schedule, (float(span_s), max(least, replicas))])
+    sync_s = float(max(span_s // 30, 1))
+    autoscaler = Autoscaler(
+        float(rng.choice([0.5, 1, 2.5])),
+        least,
+        most,
+        sync_s,
+        tolerance=float(rng.choice([0.1, 0.25])),
+        stabilization_s=min(sync_s * float(rng.choice([0, 2, 3.5])), 3600),
+        scale_up_pods=int(rng.choice([1, 4])),
+        scale_up_percent=float(rng.choice([50, 100])),
+        recommended=[(-sync_s, most), (0.0, 1)] if rng.random() < 0.5 else None,
+    )
+    return replace(scaling, autoscaler=autoscaler)
+
+
+def scaled(case, seed):
+    """In a split cluster, either pool or both."""
+    rng, span_s = np.random.default_rng([seed, 9]), int(1.5 * case.trace.duration_s) + 1
+    scaling = random_scaling(rng, case.replicas, span_s)
+    if not case.decode:
+        return replace(case, scaling=scaling)
+    theirs = random_scaling(rng, case.decode.replicas, span_s) if seed % 5 != 0 else None
+    decode = replace(case.decode, scaling=theirs)
+    return replace(case, scaling=scaling if seed % 5 != 1 else None, decode=decode)
+
+
+def private(case):
+    return replace(case, deployment=case.deployment.model_copy(update={"offload": "private"}))
+
+
 COLUMNS = ("completed", "replica", "arrival_s", "queue_s", "lost_s", "restore_s", "ttft_s", "e2e_s")
 COLUMNS += ("host_s",)
 COLUMNS += ("preemptions", "hit_tokens", "dram_hit_tokens", "nvme_hit_tokens", "remote_hit_tokens")
@@ -287,6 +422,6 @@ def reference_rows(cluster):
             r.finished_s + r.delay_s - r.arrival_s,
             r.delay_s,
         )
-        return True, r.replica, r.arrival_s, *times_s, r.preemptions, *hits(r), *moves
+        return True, r.replica % len(cluster.groups), r.arrival_s, *times_s, r.preemptions, *hits(r), *moves
 
     return np.array([row(request) for request in cluster.requests])

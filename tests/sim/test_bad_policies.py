@@ -8,8 +8,8 @@ import pytest
 from perfmodel.errors import InputError
 from perfmodel.sim import load_policy
 from perfmodel.sim.compiled import entry
-from perfmodel.sim.ordered import NONE
-from perfmodel.sim.state import LANES
+from perfmodel.sim.engine.ordered import NONE
+from perfmodel.sim.engine.records import LANES
 from tests.bound.cases import linear_table, make_trace
 from tests.sim.scenarios import plain
 

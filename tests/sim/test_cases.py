@@ -45,7 +45,7 @@ def test_two_requests_that_each_grow_to_most_of_memory_both_complete(policy, cac
     limits = {"kv_tokens": 8000, "block_size": 16, "prefix_caching": caching}
     outcome = plain(make_trace([0, 0], 100, 4700), ONE_SECOND_STEPS, **limits).run(policy)
     assert outcome.completed.all()
-    assert outcome.preemptions.sum() in ([0] if policy == "orca" else range(1, 6))
+    assert outcome.preemptions.sum() in ([0] if policy in ("orca", "trtllm") else range(1, 6))
 
 
 @every_policy

@@ -10,7 +10,6 @@ from pathlib import Path
 from numba.core import event
 
 from perfmodel.sim import POLICIES
-from perfmodel.sim.policies.base import PARTS
 from tests.sim.scenarios import rows, scenario, tiered
 
 SCRIPT = """
@@ -53,8 +52,8 @@ def test_a_second_process_compiles_nothing():
 
 
 def test_every_part_lies_in_the_folder_whose_sources_key_the_cache():
-    parts = [getattr(policy, name) for policy in POLICIES.values() for name in PARTS]
-    assert all(part.__module__.startswith("perfmodel.sim.") for part in parts if part)
+    parts = [function for policy in POLICIES.values() for _, function in policy.functions]
+    assert all(part.__module__.startswith("perfmodel.sim.") for part in parts)
 
 
 def test_settings_of_different_types_share_one_compiled_engine():

@@ -7,16 +7,28 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import OBJECTIVES, solve_bound
+from perfmodel.portable.step_table import Curve
 from perfmodel.sim import POLICIES, load_policy
-from perfmodel.sim.state import COMPLETED, DECODE, DRAM, HBM, PREFILL, REJECTED, RESTORE, UNSENT, WAITING
-from tests.bound.cases import linear_table
-from tests.sim.scenarios import COMPOSED, migrating, rows, scenario, tiered, with_tiers
+from perfmodel.sim.acceptance import mean_gain
+from perfmodel.sim.engine.records import COMPLETED, DECODE, PREFILL, REJECTED, RESTORE, UNSENT, WAITING
+from perfmodel.sim.memory.records import DRAM, HBM
+from tests.bound.cases import changed, linear_table, with_states
+from tests.sim.scenarios import COMPOSED, migrating, rows, scenario, scheduled_ahead, tiered, wide, with_tiers
 
 pytestmark = pytest.mark.parametrize("policy", [*POLICIES, COMPOSED])
 
-CASES = [scenario(seed) for seed in range(100, 140)]
-TIERED = [tiered(seed) for seed in range(100, 128)]
-MIGRATING = [migrating(seed) for seed in range(101, 111)]
+
+def _some_async(make_case, seeds):
+    return [scheduled_ahead(make_case(seed)) if seed % 3 == 1 else make_case(seed) for seed in seeds]
+
+
+CASES = _some_async(scenario, range(100, 140))
+TIERED = _some_async(tiered, range(100, 128))
+MIGRATING = _some_async(migrating, range(101, 111))
+WIDE = [wide(scenario(seed), seed) for seed in range(100, 112)] + [
+    wide(tiered(seed), seed) for seed in (100, 101)
+]
+STATEFUL = [replace(case, deployment=with_states(case.deployment)) for case in CASES[:3]]
 
 
 def limits_of(case, policy):
@@ -38,6 +50,8 @@ class Watcher:
             self.check_capacity(sim, replica)
             self.check_tiers(sim, replica)
         self.check_links(sim)
+        by_rank = sim.replicas["step_end_s"].reshape(self.deployment.dp, -1)
+        assert np.all(by_rank == by_rank[0])
 
     def check_ends(self, sim):
         stage, finished_s = sim.requests["stage"], sim.requests["finished_s"]
@@ -49,30 +63,33 @@ class Watcher:
 
     def check_capacity(self, sim, replica):
         here, limits = sim.replicas[replica], self.deployment
-        mine = sim.requests[sim.requests["replica"] == replica]
+        sent = sim.requests[: sim.clock.sent]
+        mine = sent[sent["replica"] == replica]
         prefills, decodes = mine[np.isin(mine["stage"], [RESTORE, PREFILL])], mine[mine["stage"] == DECODE]
-        held = sim.shelves[replica, HBM].held
+        held = sim.block_pools[replica, HBM].held
         assert here.waiting == np.sum(mine["stage"] == WAITING)
         assert here.running == len(prefills) + len(decodes) <= limits.max_batch
-        assert len(decodes) + prefills["chunk"].sum() <= limits.chunk
-        present = np.bincount(mine["tier"][mine["stage"] < COMPLETED], minlength=len(sim.priorities))
+        decode_tokens = 0 if here.prefill_only else len(decodes) * (1 + limits.draft_tokens)
+        assert decode_tokens + prefills["chunk"].sum() <= limits.chunk
+        present = np.bincount(mine["tier"][mine["stage"] < COMPLETED], minlength=sim.present.shape[1])
         assert present.tolist() == sim.present[replica].tolist()
-        # A decode holds room for the token of the step under way.
-        tokens = np.append(prefills["target"], here.steps - decodes["origin"] + (not here.decodes_rest))
+        # A decode holds room for the tokens of the step under way.
+        position = int((here.steps + (not here.prefill_only)) * mean_gain(limits.accept))
+        tokens = np.append(prefills["target"], position - decodes["origin"])
         blocks = np.ceil(np.maximum(tokens, sim.limits.reserved_tokens) / limits.block_size)
         least = blocks.max(initial=0) if limits.prefix_caching else blocks.sum()
         assert least <= held - here.running * limits.window_blocks <= blocks.sum()
         self.was_full |= held == limits.kv_blocks
 
     def check_tiers(self, sim, replica):
-        limits, shelves = self.deployment, sim.shelves[replica]
+        limits, block_pools = self.deployment, sim.block_pools[replica]
         idle = (sim.copies["replica"] == replica) & (sim.copies["users"] == 0)
-        assert shelves["cached"].tolist() == sim.kept[idle].sum(axis=0).tolist()
-        used = shelves["held"] + shelves["cached"]
+        assert block_pools["cached"].tolist() == sim.copy_blocks[idle].sum(axis=0).tolist()
+        used = block_pools["held"] + block_pools["cached"]
         assert np.all(used <= [limits.kv_blocks, limits.dram_blocks, limits.nvme_blocks])
         mine = sim.requests[sim.requests["replica"] == replica]
-        assert mine["staged"].sum() == shelves[DRAM].held <= limits.dram_blocks / 2
-        assert not mine["staged"][mine["stage"] >= PREFILL].any()
+        assert mine["pinned"].sum() == block_pools[DRAM].held <= limits.dram_blocks / 2
+        assert not mine["pinned"][mine["stage"] >= PREFILL].any()
 
     def check_links(self, sim):
         """Since the last event, each link's transfers together got no more than its bandwidth."""
@@ -90,6 +107,7 @@ def test_each_request_ends_once_within_capacity_as_time_moves_forwards(policy, e
     cases = CASES[:2] + TIERED[:2] if exact else CASES[2:6] + TIERED[2:7]
     if policy not in ("fcfs", "cascade"):  # The watcher is slow, and the others share most of their parts.
         cases = cases[::2] if exact else cases[1::2]
+    cases = [*cases, WIDE[1 + 3 * exact]]  # With ranks and drafts.
     for case in cases + ([MIGRATING[exact]] if load_policy(policy).migrate else []):
         watchers.append(watcher := Watcher(limits_of(case, policy)))
         case.run(policy, exact=exact, watch=watcher, events_per_call=1)
@@ -109,7 +127,7 @@ def test_only_lower_tiers_migrate_and_only_where_the_policy_says(policy):
 
 
 def test_leaps_change_nothing(policy):
-    for at, case in enumerate(CASES):
+    for at, case in enumerate(CASES + WIDE[:12]):
         np.testing.assert_array_equal(rows(case.run(policy)), rows(case.run(policy, exact=True)), f"{at=}")
 
 
@@ -129,12 +147,24 @@ def test_leaps_change_nothing_on_the_fitted_table(policy, overload):
     # Here `orca` nearly always has a free seat and a request that waits for memory, so it cannot leap.
     assert policy == "orca" or len(calls[False]) < len(calls[True]) / 2
     # `priced` leaves so many to wait for a quiet replica that memory never runs out.
-    assert policy in ("orca", "priced") or exact.preemptions.any()
+    assert policy in ("orca", "trtllm", "priced") or exact.preemptions.any()
 
 
-def test_only_orca_never_preempts(policy, overload):
+def test_ranks_with_drafts_leap_on_the_fitted_table(policy, overload):
+    experts = Curve(np.array([0.0, 1, 64, 2048]), np.array([0, 1e-3, 4e-3, 9e-3]))
+    limits = changed(overload.deployment, dp=3, draft_tokens=2, accept=2.21)
+    case = replace(overload, deployment=limits, table=replace(overload.table, experts=experts), replicas=1)
+    calls = {False: [], True: []}
+    fluid, exact = (
+        case.run(policy, exact=exact, watch=seen.append, events_per_call=20) for exact, seen in calls.items()
+    )
+    np.testing.assert_allclose(rows(fluid), rows(exact), atol=1e-6)
+    assert policy == "orca" or len(calls[False]) < 0.75 * len(calls[True])
+
+
+def test_only_those_that_set_kv_aside_never_preempt(policy, overload):
     cases = [*CASES[:10], *TIERED[:10], overload]
-    assert any(case.run(policy).preemptions.any() for case in cases) == (policy != "orca")
+    assert any(case.run(policy).preemptions.any() for case in cases) == (policy not in ("orca", "trtllm"))
 
 
 def test_leaps_change_nothing_on_the_fitted_table_with_tiers(policy, overload):
@@ -246,6 +276,16 @@ def test_no_policy_beats_the_bound_with_tiers(policy, objective):
         assert served_share(case, case.run(policy), tpot_limit_s, objective) <= bound.share + 1e-12
         binding += bound.share < bound.feasible_alone_share
     assert binding >= 3
+
+
+def test_no_policy_beats_the_bound_with_ranks_drafts_and_states(policy):
+    binding = 0
+    for case in map(crowded, WIDE + STATEFUL):
+        tpot_limit_s = case.table.step_s(2, 40, [(4, 8)])
+        bound = bound_of(case, policy, tpot_limit_s, "tokens")
+        assert served_share(case, case.run(policy), tpot_limit_s, "tokens") <= bound.share + 1e-12
+        binding += bound.share < bound.feasible_alone_share
+    assert binding >= 4
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

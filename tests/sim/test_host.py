@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from perfmodel.latency.table import Surface
+from perfmodel.portable.step_table import Surface
 from perfmodel.sim import POLICIES
 from tests.bound.cases import linear_table, make_trace, with_windows
 from tests.sim.scenarios import plain, scenario

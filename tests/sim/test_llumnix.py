@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from perfmodel.bound import offered_work_s
+from perfmodel.policy import State, part, state_of
 from perfmodel.sim import load_policy
-from perfmodel.sim.compiled import entry
 from perfmodel.sim.policies import llumnix
-from perfmodel.workload import with_tiers as with_priorities
+from perfmodel.workload import with_priorities
 from tests.bound.cases import linear_table, make_trace
 from tests.latency.conftest import deploy, fitted
 from tests.sim.scenarios import Scenario, plain, with_tiers
@@ -19,11 +19,17 @@ REPLICAS, REQUESTS = 4, 3000
 every_seed = pytest.mark.parametrize("seed", range(3))
 
 
-@entry
+class Noted(State):
+    freeness: float
+
+
+@part(state=[Noted, llumnix.LlumnixSettings, llumnix.Adaptation])
 def noting_freeness(sim, r):
-    """A router that keeps one replica's freeness, as the latest arrival finds it, in its memo."""
+    """A router that keeps one replica's freeness, as the latest arrival finds it."""
     usage = llumnix.virtual_usage(sim, 0)
-    sim.replicas[0].memo = llumnix.freeness(float(sim.limits.kv_blocks), usage, sim.replicas[0].running)
+    state_of(sim, Noted).freeness = llumnix.freeness(
+        float(sim.limits.kv_blocks), usage, sim.replicas[0].running
+    )
     return 0
 
 
@@ -42,7 +48,7 @@ def test_freeness(tiers, seats, expected):
     trace = replace(make_trace([0, 0, 0, 0.5], 100, 5), tier=np.array(tiers))
     case, seen = plain(trace, ONE_SECOND_STEPS, kv_tokens=900, max_batch=seats), []
     policy = replace(load_policy("llumnix"), route=noting_freeness)
-    case.run(policy, watch=lambda sim: seen.append(sim.replicas[0].memo), events_per_call=1)
+    case.run(policy, watch=lambda sim: seen.append(state_of(sim, Noted).freeness), events_per_call=1)
     assert seen[-1] == pytest.approx(expected)
 
 

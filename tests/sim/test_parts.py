@@ -5,11 +5,13 @@ import math
 import numpy as np
 import pytest
 
-from perfmodel.sim import estimate, ordered
-from perfmodel.sim.compiled import entry
-from perfmodel.sim.records import Record, new_table
+from perfmodel.portable import estimate
+from perfmodel.portable.tables import Record, new_table
+from perfmodel.sim.compiled import entry, native
+from perfmodel.sim.engine import ordered
 
 
+@native
 @entry
 def toggle(places, line, item, key, is_in):
     if is_in:
@@ -18,6 +20,7 @@ def toggle(places, line, item, key, is_in):
         ordered.insert(places, line, item, key)
 
 
+@native
 @entry
 def read(places, line, out):
     item, count = ordered.first(line), 0
@@ -29,7 +32,7 @@ def read(places, line, out):
 
 def test_lines_that_share_a_table_each_stay_sorted():
     rng, out = np.random.default_rng(0), np.zeros(200, np.int64)
-    places, lines, keys = new_table(ordered.Place, 200), new_table(ordered.Line, 2), [{}, {}]
+    places, lines, keys = new_table(ordered.TreapNode, 200), new_table(ordered.Treap, 2), [{}, {}]
     for _ in range(3000):
         item = int(rng.integers(rng.choice([3, 200])))
         side = next((side for side in (0, 1) if item in keys[side]), int(rng.integers(2)))
@@ -44,7 +47,7 @@ def test_lines_that_share_a_table_each_stay_sorted():
 
 def test_a_line_filled_in_order_stays_shallow():
     count = 4096
-    places, line = new_table(ordered.Place, count), new_table(ordered.Line, 1)[0]
+    places, line = new_table(ordered.TreapNode, count), new_table(ordered.Treap, 1)[0]
     for item in range(count):
         toggle(places, line, item, float(item), False)
     above, depth = places["parent"], 0
@@ -61,6 +64,7 @@ def test_a_field_that_numpy_would_hide_is_refused():
         new_table(Queue, 1)
 
 
+@native
 @entry
 def equations(actual_s, max_s, gamma, ttft_limit_s, arrival_s, now_s):
     latency_s = estimate.effective_latency_s(actual_s, max_s, gamma)

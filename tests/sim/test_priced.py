@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import perfmodel
-from perfmodel.analysis.metrics import jain_index
-from perfmodel.sim import layout
+from perfmodel.policy import state_of
+from perfmodel.sim.policies.priced import Pricing
+from perfmodel.study.metrics import jain_index
 from tests.bound.cases import linear_table, make_trace
 from tests.sim.scenarios import (
     PRICED_MIGRATING,
@@ -47,14 +48,14 @@ def final_state(case):
     return outcome, states[-1]
 
 
-def test_the_price_and_every_decision_match_the_reference_over_several_length_bins(monkeypatch):
-    edges, prices = (4, 8, 16, 24, 32), []
-    monkeypatch.setattr(layout, "LENGTH_EDGES", edges)
+def test_the_price_and_every_decision_match_the_reference_over_several_length_bins():
+    edges, prices = (2, 4, 8, 16, 32), []
     for case in (replace(each, trace=each.trace.sped_up(4)) for each in OPEN_LOOPS[:6]):
+        case = replace(case, tuning=case.tuning | {"first_bin_tokens": edges[0]})
         (outcome, sim), cluster = final_state(case), case.run_reference("priced", length_edges=edges)
         np.testing.assert_allclose(rows(outcome), reference_rows(cluster), 0, 1e-7)
-        assert sim.market.price == pytest.approx(cluster.policy.price, rel=1e-9)
-        prices.append(sim.market.price)
+        prices.append(state_of(sim, Pricing).price)
+        assert prices[-1] == pytest.approx(cluster.policy.price, rel=1e-9)
     assert np.count_nonzero(prices) >= 4
 
 

@@ -47,7 +47,7 @@ def test_dense_layers_and_shared_experts_are_counted(tmp_path):
     [
         ("llama-3.1-70b", {"ep": 2}, "no experts to spread. Leave --ep out"),
         ("qwen3-30b-a3b", {"ep": 8}, "--ep 8 must divide --tp 4"),
-        ("minimax-m2.5", {"tp": 24, "ep": 3}, "--ep 3 must divide .* the 256 experts"),
+        ("minimax-m2.5", {"tp": 24, "ep": 3, "expert_slots": 256}, "multiple of --ep 3 .* Use 258"),
         ("qwen3-30b-a3b", {"ep": 0}, "ep = 0"),
     ],
 )

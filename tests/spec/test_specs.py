@@ -5,8 +5,8 @@ import re
 import pytest
 
 from perfmodel import InputError
+from perfmodel.portable.slo import parse_slo
 from perfmodel.spec import Deployment, Slo, hardware_names, load_hardware, load_model, model_names
-from perfmodel.spec.slo import parse_slo
 
 TINY = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "intermediate_size": 96}
 
@@ -20,9 +20,21 @@ def config(tmp_path, **fields):
     return load_model(tmp_path)
 
 
+ON_THE_HUB = {
+    "deepseek-r1": "hub/deepseek-ai--DeepSeek-R1",
+    "kimi-k2.5": "hub/moonshotai--Kimi-K2.5",
+    "glm-5": "hub/zai-org--GLM-5-FP8",
+    "qwen3.5-397b-a17b": "hub/Qwen--Qwen3.5-397B-A17B",
+}
+
+
 @pytest.mark.parametrize("name", [name for name in model_names() if name != "qwen2.5-72b-mha"])
 def test_catalog_matches_the_published_config(shared_data, name):
-    assert load_model(name) == load_model(shared_data / "model_configs" / f"{name}.json")
+    read = load_model(shared_data / "model_configs" / ON_THE_HUB.get(name, f"{name}.json"))
+    of_another_checkpoint = {"name", "nvfp4_parts"}
+    assert read.model_dump(exclude=of_another_checkpoint) == load_model(name).model_dump(
+        exclude=of_another_checkpoint
+    )
 
 
 def test_published_config_forms(shared_data):
@@ -31,9 +43,12 @@ def test_published_config_forms(shared_data):
     quantised = load_model(folder / "qwen3-32b-fp8.json")
     assert dict(quantised) == plain | {"name": "qwen3-32b-fp8", "precision": "fp8"}
     nested = load_model(folder / "qwen3-vl-32b.json")
-    assert dict(nested) == plain | {"name": "qwen3-vl-32b", "max_context": 262_144}
-    with pytest.raises(InputError, match=r"deepseek_v3 has multi-head latent attention \(MLA\)"):
-        load_model(folder / "deepseek-v3.json")
+    assert dict(nested) == plain | {
+        "name": "qwen3-vl-32b",
+        "max_context": 262_144,
+        "vision_weights": 411_070_464,
+    }
+    assert load_model(folder / "deepseek-v3.json").attention == load_model("deepseek-r1").attention
 
 
 def test_missing_config_keys_take_the_transformers_defaults(tmp_path):
@@ -93,7 +108,9 @@ def test_a_refusal_names_the_smallest_tp_that_fits(name, hardware):
 
     if message := refusal(4):
         fitting = next((tp for tp in range(5, 129) if not refusal(tp)), None)
-        assert re.search(f"--tp {fitting} would fit" if fitting else "No --tp fits", message)
+        assert re.search(
+            f"--tp {fitting} would fit" if fitting else r"No layout fits|--dp \d+ --ep \d+ would fit", message
+        )
 
 
 def test_hardware_file(tmp_path):
@@ -102,7 +119,11 @@ def test_hardware_file(tmp_path):
     path.write_text(text)
     gpu = load_hardware(path)
     assert (gpu.name, gpu.hbm_bytes, gpu.flops) == ("mine", 2**30, {"bf16": 5e14})
-    for extra, cause in [("fp8_pflop = 1", "fp8_pflops"), ("format_version = 9", "Upgrade")]:
+    for extra, cause in [
+        ("fp8_pflop = 1", "fp8_pflops"),
+        ("format_version = 9", "Upgrade"),
+        ("hbm_reserved_mib = 1024", "less than hbm_mib"),
+    ]:
         path.write_text(text + extra)
         with pytest.raises(InputError, match=cause):
             load_hardware(path)

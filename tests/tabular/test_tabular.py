@@ -13,6 +13,7 @@ FORMS = {
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "utf-16 tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "gzip": gzip.compress(CLEAN.encode()),
     "decimal commas": "sep=;\n" + CLEAN.replace(",", ";").replace(".", ","),
     "thousands points": "time_s;size;name\n0,5;1.024;café\n1.234,125;7;b\n",
@@ -49,9 +50,17 @@ def test_every_form_gives_the_clean_result(read, form):
     assert (index.tolist(), names) == ([1, 0], ("b", "café"))
 
 
-def test_windows_1252_is_flagged(read):
-    with pytest.warns(PerfmodelWarning, match="Windows-1252"):
-        assert read(CLEAN.encode("cp1252")).labels("name")[1] == ("b", "café")
+@pytest.mark.parametrize("name", ["café", "€", "Größe", "œuvre"])
+def test_windows_1252_is_flagged_and_utf_8_is_never_taken_for_it(read, name, recwarn):
+    text = CLEAN.replace("café", name)
+    assert set(read(text).labels("name")[1]) == {"b", name} and not recwarn
+    with pytest.warns(PerfmodelWarning, match=r"windows-1252"):
+        assert set(read(text.encode("cp1252")).labels("name")[1]) == {"b", name}
+
+
+def test_names_in_an_unknown_encoding_stay_distinct(read):
+    with pytest.warns(PerfmodelWarning, match="not UTF-8"):
+        assert len(read(b"size,name\n1,\x81\n2,\x8d\n").labels("name")[1]) == 2
 
 
 @pytest.mark.parametrize(
@@ -70,6 +79,7 @@ def test_windows_1252_is_flagged(read):
         ('# note\n{"size": 1}\n', "line 1.*not valid JSON"),
         ("", "is empty"),
         ("time_s,size\n", "no rows"),
+        (CLEAN.encode("utf-16")[:-1], "not text"),
         (b"PK\x03\x04\0\0", "not text"),
         (gzip.compress(CLEAN.encode())[:-9], "damaged gzip"),
     ],
@@ -96,7 +106,7 @@ def test_date_stamps(read, stamps):
 @pytest.mark.parametrize(
     "stamps", [("01/02/2024 09:00:00",), ("2024-05-13 09:00:00", "2024-05-13 09:00:01Z")]
 )
-def test_doubtful_date_stamps_are_refused(read, stamps):
+def test_ambiguous_date_stamps_are_refused(read, stamps):
     with pytest.raises(InputError, match=f"row {len(stamps)} "):
         read("time_s,size\n" + "".join(f"{stamp},1\n" for stamp in stamps)).instants_ns("time_s")
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import perfmodel
-from perfmodel.analysis.scenario import Scenario
-from perfmodel.analysis.validation.setups import Setups
 from perfmodel.latency.host import HostOverheads
 from perfmodel.measurements import Load
+from perfmodel.options.declared import Scenario
+from perfmodel.validation.setups import Setups
 from tests.cli.running import answer, refusal, run
 
 HEADER = ["tp", "input_tokens", "output_tokens", "concurrency", "ttft_s", "tpot_s"]
@@ -42,7 +42,7 @@ def experiment(tp, inputs, outputs, clients, rate=None, **options):
 
 def simulated(loads, host=KNOWN):
     """Synthetic measurements, of a server with known overheads."""
-    return [(*load, *(float(np.mean(each)) for each in experiment(*load).replay(host))) for load in loads]
+    return [(*load, *experiment(*load).replay(host).typical_s().tolist()) for load in loads]
 
 
 def predicted(result):
@@ -126,7 +126,9 @@ def test_intervals_widen_outside_the_measured_range():
 
 def test_calibration_recovers_a_server_with_known_overheads():
     others = simulated([(4, 1000, 100, 4), (4, 6000, 50, 8), (2, 1500, 80, 12)])
-    fitted = answer(f"calibrate {write(simulated(LOADS))} --weights nvfp4 --out mine")
+    # Runs at one TP cannot tell the all-reduces' overheads from the rest.
+    loads = [*LOADS, (1, 3000, 40, 4)]
+    fitted = answer(f"calibrate {write(simulated(loads))} --weights nvfp4 --out mine")
     assert fitted["after"]["host"]["step_s"] == pytest.approx(KNOWN.step_s, rel=0.15)
     name = write(others, "others.csv")
     before, after = (answer(f"validate {name} {more}") for more in ("--weights nvfp4", "--fitted mine"))
@@ -134,10 +136,53 @@ def test_calibration_recovers_a_server_with_known_overheads():
     assert after["ttft_mape"] < 0.05 < 0.1 < before["ttft_mape"]
 
     traffic = "--policy fcfs --no-bound --request-rate 0.05 --input-len 500 --output-len 20"
-    default, own = (answer(f"compare {traffic} {more}") for more in ("", "--fitted mine"))
+    default, own = (
+        answer(f"compare {traffic} {more}") for more in ("--no-async-scheduling", "--fitted mine")
+    )
     slower_s = own["policies"]["fcfs"]["tpot_s"]["p50"] - default["policies"]["fcfs"]["tpot_s"]["p50"]
     assert slower_s == pytest.approx(KNOWN.step_s - fitted["before"]["host"]["step_s"], rel=0.2)
     assert "runs.csv" in " ".join(own["assumptions"])
+
+
+def noisy(loads, seed, spread=0.02):
+    noise = np.exp(np.random.default_rng(seed).normal(0, spread, (len(loads), 2)))
+    return [(*row[:4], *(row[4:] * each)) for row, each in zip(simulated(loads), noise, strict=True)]
+
+
+def test_calibration_narrows_the_intervals_of_its_own_deployment_alone():
+    loads = [(4, inputs, 60, clients) for inputs in (600, 4000) for clients in (2, 8, 24, 64)]
+    answer(f"calibrate {write(noisy(loads, 0))} --weights nvfp4 --out mine")
+    within = [(4, inputs, 60, clients) for inputs in (900, 1800, 3000) for clients in (4, 12, 40)]
+    name = write(noisy([*within, (4, 32_000, 60, 4), (2, 1800, 60, 12)], 1), "others.csv")
+    shipped, own = (
+        answer(f"validate {name} {more}")["rows"] for more in ("--weights nvfp4", "--fitted mine")
+    )
+
+    def width(row):
+        return row["tpot_interval_s"][1] / row["tpot_interval_s"][0]
+
+    *inside, longer, other_tp = own
+    assert all(width(row) < 1.3 < width(before) for row, before in zip(inside, shipped, strict=False))
+    assert (
+        sum(row["tpot_interval_s"][0] < row["measured_tpot_s"] < row["tpot_interval_s"][1] for row in inside)
+        >= 8
+    )
+    assert width(longer) > 1.1 * width(inside[0])
+    assert width(other_tp) == pytest.approx(width(shipped[-1]), rel=1e-3)
+
+
+def test_a_poor_calibration_is_carried_into_later_answers():
+    """No overhead makes a server twice as fast as its kernels."""
+    rows = [(*row[:4], row[4] / 2.3, row[5] / 2.3) for row in simulated(LOADS, HostOverheads())]
+    assert answer(f"calibrate {write(rows)} --weights nvfp4 --out mine")["is_poor"]
+    traffic = "--policy fcfs --request-rate 60 --input-len 2000 --output-len 50 --duration 30s --samples 0"
+    for fitted in ("--fitted mine", "--fitted mine --tp 2"):
+        said = " ".join(
+            answer(f"compare {traffic.removesuffix(' --samples 0')} --no-bound {fitted}")["assumptions"]
+        )
+        assert "runs.csv is poor" in said and "90% confidence" not in said
+    decision = answer(f"plan {traffic} --fitted mine")["decision"]
+    assert decision["gpus_range"][1] is None or decision["gpus_range"][1] > 2 * decision["gpus"]
 
 
 def test_a_wild_row_does_not_pull_the_fit():

@@ -44,6 +44,12 @@ def test_csv_holds_no_formula(tmp_path, named):
     assert cells[:5] == ["'=1+1", "''=1+1", "<script>", "'-x", "'tis"]
 
 
+def test_csv_holds_no_terminal_escape(tmp_path):
+    names = ("\x1b]0;title\x07", "\x9b2J", "a\rb")
+    export_trace(make_trace([1, 2, 3], class_index=np.arange(3), class_names=names), tmp_path / "t.csv")
+    assert load_trace(tmp_path / "t.csv").class_names == (r"\x1b]0;title\x07", r"\x9b2J", r"a\rb")
+
+
 def test_parquet_has_a_version_and_a_newer_one_is_refused(tmp_path, named):
     path, key = tmp_path / "t.parquet", b"perfmodel.trace.format_version"
     export_trace(named, path)

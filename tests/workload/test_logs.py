@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 
 import perfmodel
-from perfmodel.analysis.case import assumptions, open_case
-from perfmodel.analysis.planning.doubts import other_traffic
-from perfmodel.analysis.scenario import build_scenario
 from perfmodel.errors import InputError, PerfmodelWarning
-from perfmodel.report.handover.command import rebuilding_words
+from perfmodel.options.scenario import build_scenario
+from perfmodel.planning.uncertainty import other_traffic
+from perfmodel.report.rebuild import rebuilding_words
+from perfmodel.study.case import assumptions, open_case
 from perfmodel.workload import ideal_hit_tokens, load_trace
 from tests.workload.oracle import requests, write_json_lines
 from tests.workload.test_readers import native, write_csv
@@ -47,6 +47,8 @@ def lengths(tmp_path):
         ("12/24/2026 11:30 PM", "12/25/2026 1:30 PM"),
         ("12/25/2026 12:30 AM", "12/25/2026, 2:30:00\u202fp.m."),
         ("12/24/2026 10:30 pm", "12/25/2026 12:30 pm"),
+        ("24/Dec/2026:11:30:00 PM", "25/Dec/2026:01:30:00 PM"),
+        ("2026-12-24 11 PM", "2026-12-25 01 PM"),
         ("31.12.2026 19:00:00", "1.1.2027 9:00:00"),
         ("24.12.2026 23.30", "25.12.2026 13.30.00"),
         ("24/Dec/2026:23:30:00 +0000", "25/Dec/2026:13:30:00 +0000"),
@@ -83,9 +85,47 @@ def test_the_unit_is_stated_named_or_that_of_a_recent_date(arrivals, unit, per_s
     assert arrivals([1_780_000_000 * per_second, 1_780_000_003 * per_second]) == [0, 3]
 
 
-def test_a_spreadsheets_day_numbers_are_named(arrivals):
-    with pytest.raises(InputError, match="spreadsheet's days"):
-        arrivals([46380.9993, 46381.5417])
+def test_a_spreadsheets_days_are_read_as_its_message_says(arrivals):
+    days = [f"{46380 + seconds / 86_400:.10f}" for seconds in (86_399, 86_401.5, 90_000)]
+    with pytest.raises(InputError, match=r"spreadsheet's days, give --time-unit d\."):
+        arrivals(days)
+    assert arrivals(days, time_unit="d") == [0, 2.5, 3601]
+    with pytest.raises(InputError, match=r"rounded.*864 s"):
+        arrivals(["46380.51", "46380.51", "46380.52"], time_unit="d")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1.70016E+12"] * 3,
+        ["1,70016E+12", "1,70016E+12", "1,70017E+12"],
+        ["1.70016E+12", "1.70017E+12"],
+        ["1.70E+12"] * 2,
+        ["1.70016e+09"] * 2,
+        ["1.79E+18"] * 2,
+        ["1700160000000", "1700160000000", "1700170000000"],
+    ],
+)
+def test_times_that_a_spreadsheet_rounded_are_refused(tmp_path, arrivals, cells):
+    with pytest.raises(InputError, match="when has been rounded, as a spreadsheet"):
+        arrivals(cells)
+    rows = [{"timestamp": cell.replace(",", "."), "input_length": 5, "output_length": 5} for cell in cells]
+    with pytest.raises(InputError, match="rounded"):
+        load_trace(write_csv(tmp_path / "t", rows))
+
+
+def test_stamps_that_a_spreadsheet_cut_to_minutes_are_refused(arrivals):
+    with pytest.raises(InputError, match="no date or hour, as a spreadsheet"):
+        arrivals(["15:46.7", "15:50.9"])
+
+
+def test_exponents_that_lose_nothing_are_read(arrivals):
+    assert arrivals(["1.70016E+12", "1.70016E+12", "1.7001600015E+12"]) == [0, 0, 1.5]
+
+
+def test_whole_seconds_are_flagged_where_many_requests_share_each(arrivals):
+    with pytest.warns(PerfmodelWarning, match="steps of 1 s, so about 20 requests"):
+        arrivals([1_790_000_000 + at // 20 for at in range(60)])
 
 
 def test_a_class_spelled_two_ways_is_flagged(tmp_path):
@@ -107,7 +147,7 @@ def test_mooncakes_names_alone_do_not_prove_milliseconds(tmp_path):
 
 
 def test_the_flags_that_an_unknown_header_suggests_work(tmp_path):
-    usage = {"prompt_tokens": 7, "completion_tokens": 2}
+    usage = {"prompt_len": 7, "output_len": 2}
     path = write_json_lines(tmp_path / "t", [{"created at": 1_780_000_000, "usage": usage, "app": "007"}])
     with pytest.raises(InputError, match="'created at', 'usage', 'app'") as refusal:
         load_trace(path)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from perfmodel.workload import poisson_trace, with_tiers
-from perfmodel.workload.priorities import tier_shares
+from perfmodel.workload import poisson_trace, with_priorities
+from perfmodel.workload.priorities import priority_shares
 
 TRACE = poisson_trace(1000, 10, 10, 50, 0)
 
@@ -19,14 +19,16 @@ TRACE = poisson_trace(1000, 10, 10, 50, 0)
     ],
 )
 def test_the_draws_follow_the_mix(tiers, mix, shares):
-    assert tier_shares(tiers, mix) == pytest.approx(shares)
-    assert np.bincount(with_tiers(TRACE, tiers, mix).tier) / len(TRACE) == pytest.approx(shares, abs=0.01)
+    assert priority_shares(tiers, mix) == pytest.approx(shares)
+    assert np.bincount(with_priorities(TRACE, tiers, mix).tier) / len(TRACE) == pytest.approx(
+        shares, abs=0.01
+    )
 
 
 def test_draws_are_seeded_and_unrelated_to_arrivals():
-    tier = with_tiers(TRACE, 256).tier
+    tier = with_priorities(TRACE, 256).tier
     assert set(tier) == set(range(256))
-    assert (tier == with_tiers(TRACE, 256).tier).all()
-    assert (tier != with_tiers(TRACE, 256, seed=1).tier).any()
+    assert (tier == with_priorities(TRACE, 256).tier).all()
+    assert (tier != with_priorities(TRACE, 256, seed=1).tier).any()
     for other in (TRACE.arrival_s, np.diff(TRACE.arrival_s, prepend=0)):
         assert abs(np.corrcoef(tier, other)[0, 1]) < 0.02

@@ -10,6 +10,7 @@ import pytest
 
 from perfmodel.errors import InputError, PerfmodelWarning
 from perfmodel.workload import ideal_hit_tokens, load_trace
+from tests.workload import exports
 from tests.workload.oracle import requests, write_json_lines
 
 pytestmark = pytest.mark.filterwarnings("error::perfmodel.errors.PerfmodelWarning")
@@ -99,6 +100,14 @@ READERS = {
     "vidur": (vidur, write_csv),
     "aiperf": (aiperf, write_json_lines),
     "vllm-bench": (native, write_vllm_bench),
+    "openai": (exports.openai, write_json_lines),
+    "anthropic": (exports.anthropic, write_json_lines),
+    "bedrock": (exports.bedrock, write_json_lines),
+    "gemini": (exports.gemini, write_json_lines),
+    "litellm-page": (exports.litellm, exports.write_page),
+    "litellm-parquet": (exports.litellm, write_parquet),
+    "langfuse": (exports.langfuse, exports.write_page),
+    "otlp": (exports.span, exports.write_otlp),
 }
 TABLES = {
     **{
@@ -202,7 +211,7 @@ def test_the_block_length_is_inferred(tmp_path, counts):
     assert ideal_hit_tokens(load_trace(write_json_lines(tmp_path / "t", rows)), 1).tolist() == [0, 200, 200]
 
 
-def test_a_doubtful_block_length_is_flagged(tmp_path):
+def test_an_ambiguous_block_length_is_flagged(tmp_path):
     path = write_json_lines(tmp_path / "t", [native(0, 1000, 1, hash_ids=[1, last]) for last in (2, 3)])
     with pytest.warns(PerfmodelWarning, match="500 to 999.*Taking 512.*--hash-block"):
         assert ideal_hit_tokens(load_trace(path), 1)[1] == 512

@@ -6,6 +6,7 @@ import pytest
 
 from perfmodel.errors import InputError
 from perfmodel.workload import PrefixTree, describe_trace, ideal_hit_tokens, spread
+from perfmodel.workload.describe import quantiles
 from tests.workload.oracle import make_trace, requests
 
 
@@ -57,7 +58,7 @@ def test_spread():
 def test_describe(trace):
     found = describe_trace(trace)
     keys = {"requests", "duration_s", "ideal_hit_rate", "input_tokens", "output_tokens"}
-    assert set(found) == keys | {"name", "synthetic", "classes", "tiers", "assumptions"}
+    assert set(found) == keys | {"name", "synthetic", "inferred_reuse", "classes", "tiers", "assumptions"}
     assert (found["requests"], found["duration_s"], found["ideal_hit_rate"]) == (4, 3, 64 / 220)
     last = found["classes"]["c"]
     assert set(last) == keys
@@ -70,3 +71,11 @@ def test_synthetic_traces_need_no_heavy_import():
         "assert not {'pandas', 'pyarrow', 'scipy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 10, 101, 1000])
+def test_quantiles_are_numpy_s_to_the_last_bit(size):
+    rng = np.random.default_rng(size)
+    shares = [0.0, 0.5, 0.9, 0.99, 1.0, *rng.random(50).tolist()]
+    for values in (rng.lognormal(size=size), rng.integers(1, 10**6, size)):
+        assert quantiles(values, shares) == np.quantile(values, shares).tolist()

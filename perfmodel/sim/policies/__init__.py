@@ -6,26 +6,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from perfmodel.errors import InputError, unknown_name
+from perfmodel.sim.policies import (
+    baselines,
+    cascade,
+    cascade_vllm,
+    classics,
+    engines,
+    llumnix,
+    priced,
+    routers,
+)
 from perfmodel.sim.policies.base import PARTS, Policy
-from perfmodel.sim.policies.baselines import EDF, FCFS, SJF
-from perfmodel.sim.policies.cascade import CASCADE, CASCADE_LITERAL, CASCADE_MEMORY, CASCADE_SCHEDULING
-from perfmodel.sim.policies.classics import INFAAS, ORCA, SARATHI, VLLM_V0
-from perfmodel.sim.policies.llumnix import LLUMNIX
-from perfmodel.sim.policies.priced import PRICED
-from perfmodel.sim.policies.routers import prefix_aware, round_robin
 
-_CASCADES = (CASCADE, CASCADE_LITERAL, CASCADE_SCHEDULING, CASCADE_MEMORY)
-_CLASSICS = (INFAAS, VLLM_V0, ORCA, SARATHI)
-POLICIES = {each.name: each for each in (FCFS, EDF, SJF, *_CASCADES, PRICED, LLUMNIX, *_CLASSICS)}
+_FAMILIES = (baselines, cascade, cascade_vllm, priced, llumnix, classics, engines)
+POLICIES: dict[str, Policy] = {each.name: each for family in _FAMILIES for each in family.POLICIES}
 ALIASES = {"vllm": "fcfs"}
 ROUTERS = {
-    "prefix-aware": prefix_aware,
-    "round-robin": round_robin,
-    "freeness": LLUMNIX.route,
-    "infaas": INFAAS.route,
+    "prefix-aware": routers.prefix_aware,
+    "round-robin": routers.round_robin,
+    "freeness": llumnix.to_freest,
+    "infaas": classics.least_cost,
 }
 
-# A part that is taken from another policy brings along the settings that it depends on.
+# A part that is taken from another policy brings along the engine's rules that it depends on.
 _COMES_WITH = {"batch": ("batching",), "restore": ("prefetch",)}
 
 
@@ -33,12 +36,13 @@ def load_policy(name: str, router: str | None = None) -> Policy:
     """`NAME`, `FILE.py:NAME` or either with `+PART=POLICY`; with its own router unless another is named."""
     base, *swaps = re.split(r"\+(\w+)=", name)
     policy = _single(base)
-    for part, lender_name in zip(swaps[::2], swaps[1::2], strict=True):
+    for part, donor_name in zip(swaps[::2], swaps[1::2], strict=True):
         if part not in PARTS:
             raise unknown_name("policy part", part, PARTS)
-        lender = _single(lender_name)
-        taken = {field: getattr(lender, field) for field in (part, *_COMES_WITH.get(part, ()))}
-        policy = replace(policy, **taken, needs_estimators=policy.needs_estimators or lender.needs_estimators)
+        donor = _single(donor_name)
+        taken = {field: getattr(donor, field) for field in (part, *_COMES_WITH.get(part, ()))}
+        taken["hooks"] = policy.hooks + donor.hooks
+        policy = replace(policy, **taken, needs_estimators=policy.needs_estimators or donor.needs_estimators)
     if router is not None:
         if router.lower() not in ROUTERS:
             raise unknown_name("router", router, ROUTERS)

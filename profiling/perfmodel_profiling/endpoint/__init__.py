@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from perfmodel_profiling import ProfileError
+from perfmodel_profiling.console import flag_of
 
 _QUICK_REQUESTS = 20
 _LONGEST_TIMEOUT_S = 1e6
@@ -75,7 +76,7 @@ def run(
     told, blocks = limits | _given(vocab=vocab), _given(hash_block=hash_block)
     if unused := list(blocks if trace is None else [*limits, *sizes, *["pause"] * (pause > 0)]):
         raise ProfileError(
-            f"{_flag(unused[0])} has no use {'without' if trace is None else 'with'} --trace. Leave it out."
+            f"{flag_of(unused[0])} has no use {'without' if trace is None else 'with'} --trace. Leave it out."
         )
     if trace is None:
         longest, clients, rounds = (512, 4, 1) if quick else (8192, 64, 3)
@@ -96,14 +97,12 @@ def run(
     return Session.open(Path(out), client, model, told).replay(replace(workload, requests=requests), name)
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _given(**options: int | None) -> dict[str, int]:
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
         least, most = _LEAST.get(name, 1), _MOST.get(name, 2**40)
         if type(value) is not int or not least <= value <= most:
-            raise ProfileError(f"{_flag(name)} must be a whole number from {least} to {most:,}, not {value}.")
+            raise ProfileError(
+                f"{flag_of(name)} must be a whole number from {least} to {most:,}, not {value}."
+            )
     return given

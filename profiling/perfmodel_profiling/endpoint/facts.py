@@ -10,6 +10,7 @@ from perfmodel_profiling.endpoint.events import count, member, parsed
 
 Said = tuple[Any, dict[str, Any]]
 """A version, and limits by name."""
+_SGLANG_BATCH = "effective_max_running_requests_per_dp"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,11 @@ def _sglang(client: Client) -> Said:
     info = parsed(client.page("/get_server_info")[0] or client.page("/server_info")[0])
     names = {"chunk": "chunked_prefill_size", "max_batch": "max_running_requests", "tp": "tp_size"}
     names |= {"kv_tokens": "max_total_num_tokens", "block_size": "page_size"}
-    return member(info, "version"), {ours: member(info, theirs) for ours, theirs in names.items()}
+    limits = {ours: member(info, theirs) for ours, theirs in names.items()}
+    # The scheduler's own cap, which it derives where none was given, and may lower to fit its memory.
+    if isinstance(states := member(info, "internal_states"), list) and states:
+        limits["max_batch"] = count(member(states[0], _SGLANG_BATCH)) or limits["max_batch"]
+    return member(info, "version"), limits
 
 
 _BY_OWNER = {"llamacpp": ("llama.cpp", _llama_cpp), "vllm": ("vLLM", _vllm), "sglang": ("SGLang", _sglang)}

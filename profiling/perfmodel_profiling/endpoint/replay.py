@@ -1,7 +1,5 @@
 """Sends a trace's requests at their own times, and writes a measured run for `perfmodel validate`."""
 
-import csv
-import io
 import threading
 import time
 from collections import defaultdict
@@ -15,7 +13,7 @@ from perfmodel_profiling.endpoint.events import NO_CONNECTION, Reply
 from perfmodel_profiling.endpoint.prompts import Prompts
 from perfmodel_profiling.endpoint.traces import Request, Trace
 from perfmodel_profiling.journal import Journal, Outcome
-from perfmodel_profiling.outputs import FORMAT_VERSION, Provenance, as_text, write_text
+from perfmodel_profiling.outputs import FORMAT_VERSION, Provenance, write_csv
 
 RUN_SUFFIX = ".run.csv"
 """`--timings` passes over files of this name."""
@@ -121,8 +119,4 @@ def write_run(path: Path, rows: list[dict[str, Any]], provenance: Provenance) ->
         "device": provenance.device,
         "libraries": provenance.libraries,
     }
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys([*(name for row in rows for name in row), *shared])))
-    writer.writeheader()
-    writer.writerows({name: as_text(cell) for name, cell in (row | shared).items()} for row in rows)
-    write_text(path, text.getvalue())
+    write_csv(path, [row | shared for row in rows])

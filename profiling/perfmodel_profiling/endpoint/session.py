@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from perfmodel_profiling import ProfileError
-from perfmodel_profiling.console import tell
+from perfmodel_profiling.console import flag_of, tell
 from perfmodel_profiling.endpoint import facts, replay, sweep, tables
 from perfmodel_profiling.endpoint.client import Client
 from perfmodel_profiling.endpoint.events import NO_CONNECTION, TIME_OUT
@@ -58,8 +58,7 @@ class Session:
         found, address = facts.ask(client, model), client.address
         for name in sorted(told.keys() & found.limits.keys()):
             if told[name] != found.limits[name]:
-                flag = name.replace("_", "-")
-                tell("Warning", f"--{flag} {told[name]} overrides the server's {found.limits[name]}.")
+                tell("Warning", f"{flag_of(name)} {told[name]} overrides the server's {found.limits[name]}.")
         limits, name = found.limits | dict(told), address.scrubbed(found.model) or "an unnamed model"
         client = replace(client, model=found.model, counts_chunks=found.engine in facts.COUNTING_ENGINES)
         provenance = Provenance(f"{name} at {address.url}", "server", "", f"{found.engine} {found.version}")
@@ -97,8 +96,7 @@ class Session:
         failures = [(each["failure"], each["detail"]) for _, each in journal.results if "failure" in each]
         summary = self._summary(path, len(journal.results), "points", failures)
         summary["lines"] += [
-            f"  Assumed, since the server does not tell: --{name.replace('_', '-')} {limits[name]}"
-            for name in assumed
+            f"  Assumed, since the server does not tell: {flag_of(name)} {limits[name]}" for name in assumed
         ] + [f"  Next: perfmodel fit --timings {self.out}"]
         return summary | {"limits": limits, "assumed": assumed}
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from perfmodel_profiling.console import flag_of
 from perfmodel_profiling.endpoint.sweep import NOT_TOGETHER
 from perfmodel_profiling.journal import Outcome, Point
 from perfmodel_profiling.outputs import Provenance, write_manifest, write_table
@@ -61,7 +62,7 @@ def write_profile(
     limits: Mapping[str, int],
     assumed: Sequence[str],
 ) -> Path:
-    guesses = " ".join(f"--{name.replace('_', '-')} {limits[name]}" for name in assumed)
+    guesses = " ".join(f"{flag_of(name)} {limits[name]}" for name in assumed)
     rows = [_row(*result) | {"chunk": limits["chunk"], "assumed": guesses} for result in results]
     path = write_table(out, FAMILY, rows, provenance)
     defaults = {

@@ -1,4 +1,4 @@
-"""Starts one process for each GPU, and has them time all-reduces together."""
+"""Starts one process for each GPU, and has them time collectives together."""
 
 import json
 import os
@@ -38,21 +38,21 @@ class Ranks:
         """The slowest rank's time. After a failure the ranks start anew, unless they never worked."""
         if self._hopeless:
             return self._hopeless
-        outcome = self._ask(point["bytes"])
+        outcome = self._ask(point["family"], point["bytes"])
         if "failure" in outcome:
             self._stop()
             self._hopeless = None if self._has_worked else outcome
         self._has_worked = "failure" not in outcome
         return outcome
 
-    def _ask(self, message_bytes: int) -> Outcome:
+    def _ask(self, family: str, message_bytes: int) -> Outcome:
         outcomes = []
         try:
             if not self._inputs:
                 self._start()
             for pipe in self._inputs:
                 with suppress(BrokenPipeError):  # Its reply says why it ended.
-                    pipe.write(b"%d\n" % message_bytes)
+                    pipe.write(f"{family} {message_bytes}\n".encode())
             for _ in range(self.count):
                 outcomes.append(self._replies.get(timeout=TIMEOUT_S))
                 if "failure" in outcomes[-1]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from inspect import signature
 from itertools import accumulate
 from typing import Any
 
@@ -11,7 +12,9 @@ from perfmodel_profiling.journal import Point
 from perfmodel_profiling.kernels.machine import TYPES, Call, Machine
 from perfmodel_profiling.kernels.plan import groups
 
-PAGE_TOKENS = 16
+# vLLM caps FlashAttention 3's splits of the KV in the steps that it runs as CUDA graphs.
+GRAPH_TOKENS, GRAPH_SPLITS = 512, 32
+COUNTERS = "multi_ctas_kv_counter_buffer"
 
 
 class PagedBatch:
@@ -20,10 +23,10 @@ class PagedBatch:
     def __init__(
         self, machine: Machine, point: Point, parts: list[tuple[int, int, int]], layout: str
     ) -> None:
-        self.machine, self.point = machine, point
+        self.machine, self.point, page_tokens = machine, point, machine.page_tokens
         self.new = [tokens for batch, tokens, _ in parts for _ in range(batch)]
         self.lengths = [tokens + cached for batch, tokens, cached in parts for _ in range(batch)]
-        counts = [-(-length // PAGE_TOKENS) for length in self.lengths]
+        counts = [-(-length // page_tokens) for length in self.lengths]
         order = torch.randperm(sum(counts), generator=torch.Generator().manual_seed(0))
         table = torch.nn.utils.rnn.pad_sequence(order.split(counts), batch_first=True)
         self.pages, self.page_table = machine.integers(order), machine.integers(table)
@@ -32,16 +35,16 @@ class PagedBatch:
         self.kv_lengths = machine.integers(self.lengths)
 
         kv_heads, head_dim = point["kv_heads"], point["head_dim"]
-        page = (PAGE_TOKENS, kv_heads) if layout == "NHD" else (kv_heads, PAGE_TOKENS)
+        page = (page_tokens, kv_heads) if layout == "NHD" else (kv_heads, page_tokens)
         self.cache = machine.random(len(order), 2, *page, head_dim, dtype=point["kv_dtype"])
         self.keys, self.values = (self.cache if layout == "NHD" else self.cache.transpose(2, 3)).unbind(1)
         self.fresh = machine.random(2, sum(self.new), kv_heads, head_dim).unbind(0)
         request = torch.arange(len(self.new)).repeat_interleave(torch.tensor(self.new))
         ends = torch.tensor(self.lengths) - torch.tensor(self.new).cumsum(0)
         position = torch.arange(len(request)) + ends[request]
-        slots = table[request, position // PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS
+        slots = table[request, position // page_tokens] * page_tokens + position % page_tokens
         self.slots, self.scale = slots.to(machine.device), machine.ones()
-        self._places = self.slots // PAGE_TOKENS, self.slots % PAGE_TOKENS
+        self._places = self.slots // page_tokens, self.slots % page_tokens
 
     def queries(self, dtype: str = "bf16") -> Any:
         return self.machine.random(sum(self.new), self.point["heads"], self.point["head_dim"], dtype=dtype)
@@ -59,21 +62,43 @@ class PagedBatch:
 
 def vllm_flash(machine: Machine, point: Point) -> Call:
     """One call for the whole batch, decodes and chunk alike."""
-    attend = import_module("vllm.vllm_flash_attn").flash_attn_varlen_func
+    flash = import_module("vllm.vllm_flash_attn")
     batch = PagedBatch(machine, point, groups(point), "NHD")
     queries, out = batch.queries(point["kv_dtype"]), batch.queries()
     names = ("q_descale", "k_descale", "v_descale") if point["kv_dtype"] == "fp8" else ()
     options = {name: machine.ones(len(batch.new), point["kv_heads"]) for name in names}
     options |= {"cu_seqlens_q": batch.query_starts, "max_seqlen_q": max(batch.new)}
     options |= {"seqused_k": batch.kv_lengths, "max_seqlen_k": max(batch.lengths)}
-    options |= {"block_table": batch.page_table, "fa_version": 3 if machine.capability[0] == 9 else 2}
+    options |= {"block_table": batch.page_table, "fa_version": 2}
+    if machine.capability[0] == 9:
+        options |= {"fa_version": 3, **_flash_schedule(flash, batch)}
 
     def call() -> list[Any]:
         batch.write()
-        attend(q=queries, k=batch.keys, v=batch.values, out=out, causal=True, **options)
+        flash.flash_attn_varlen_func(q=queries, k=batch.keys, v=batch.values, out=out, causal=True, **options)
         return [out]
 
     return call
+
+
+def _flash_schedule(flash: Any, batch: PagedBatch) -> dict[str, Any]:
+    """vLLM plans the tiles once a step for all layers. Without this, each call would plan them again."""
+    point, splits = batch.point, GRAPH_SPLITS if sum(batch.new) <= GRAPH_TOKENS else 0
+    schedule = flash.get_scheduler_metadata(
+        batch_size=len(batch.new),
+        max_seqlen_q=max(batch.new),
+        max_seqlen_k=max(batch.lengths),
+        num_heads_q=point["heads"],
+        num_heads_kv=point["kv_heads"],
+        headdim=point["head_dim"],
+        cache_seqlens=batch.kv_lengths,
+        qkv_dtype=TYPES[point["kv_dtype"]],
+        cu_seqlens_q=batch.query_starts,
+        page_size=batch.machine.page_tokens,
+        causal=True,
+        num_splits=splits,
+    )
+    return {"scheduler_metadata": schedule, "num_splits": splits}
 
 
 def _in_parts(part: Callable[[Machine, Point, tuple[int, int, int]], Call]) -> Callable[..., Call]:
@@ -101,6 +126,12 @@ def flashinfer_trtllm(machine: Machine, point: Point, group: tuple[int, int, int
         attend = flashinfer.prefill.trtllm_batch_context_with_kv_cache
         options |= {"max_q_len": tokens, "max_kv_len": cached + tokens, "batch_size": requests}
         options |= {"cum_seq_lens_q": batch.query_starts, "cum_seq_lens_kv": batch.page_starts}
+    # Without it, a FlashInfer that has this argument would allocate and clear its counters in every call.
+    if COUNTERS in signature(attend).parameters:
+        size = flashinfer.utils.get_trtllm_gen_multi_ctas_kv_counter_bytes(
+            requests, point["heads"], machine.sms
+        )
+        options[COUNTERS] = torch.zeros(size, dtype=torch.uint8, device=machine.device)
 
     def call() -> Any:
         batch.write()
@@ -113,9 +144,9 @@ def flashinfer_trtllm(machine: Machine, point: Point, group: tuple[int, int, int
 def flashinfer_paged(machine: Machine, point: Point, group: tuple[int, int, int]) -> Call:
     """Planning is host work, done once a step for all layers, so it is not timed."""
     flashinfer, batch = machine.libraries["flashinfer"], PagedBatch(machine, point, [group], "NHD")
-    last_page = machine.integers([(length - 1) % PAGE_TOKENS + 1 for length in batch.lengths])
+    last_page = machine.integers([(length - 1) % machine.page_tokens + 1 for length in batch.lengths])
     pages = batch.page_starts, batch.pages, last_page
-    sizes = point["heads"], point["kv_heads"], point["head_dim"], PAGE_TOKENS
+    sizes = point["heads"], point["kv_heads"], point["head_dim"], machine.page_tokens
     types = {"q_data_type": torch.bfloat16, "kv_data_type": TYPES[point["kv_dtype"]]}
     workspace, queries = machine.workspace("flashinfer"), batch.queries()
     if group[1] == 1:

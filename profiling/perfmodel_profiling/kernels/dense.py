@@ -1,5 +1,6 @@
 """GEMMs and norms. Each function makes one point's operands, and returns the call to time."""
 
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -9,7 +10,9 @@ from perfmodel_profiling.kernels.machine import Call, Machine
 
 _EPSILON = 1e-5
 _FP8_LARGEST, _FP4_LARGEST = 448.0, 6.0
-_FP4_BLOCK = 16
+_FP4_BLOCK, FP8_BLOCK = 16, 128
+# On Hopper, vLLM gives FlashInfer the block-scaled GEMMs with fewer rows than this.
+_FEW_ROWS = 32
 # Halfway between the magnitudes of E2M1: 0, 0.5, 1, 1.5, 2, 3, 4 and 6.
 _FP4_EDGES = (0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0)
 
@@ -36,6 +39,54 @@ def vllm_fp8(machine: Machine, point: Point) -> Call:
     return call
 
 
+def _tuned(machine: Machine, call: Call) -> Call:
+    """vLLM has FlashInfer choose among its kernels at start-up."""
+    with machine.libraries["flashinfer"].autotune():
+        call()
+    return call
+
+
+def flashinfer_fp8(machine: Machine, point: Point) -> Call:
+    """With one fixed scale for each tensor, as in ModelOpt's checkpoints."""
+    ops, (inputs, weight), scale = machine.libraries["vllm"], _fp8_operands(machine, point), machine.ones(1)
+    multiply = import_module("vllm.utils.flashinfer").flashinfer_scaled_fp8_mm
+
+    def call() -> Any:
+        return multiply(ops.scaled_fp8_quant(inputs, scale)[0], weight, scale, scale, torch.bfloat16)
+
+    return _tuned(machine, call)
+
+
+def deep_gemm_fp8(machine: Machine, point: Point) -> Call:
+    """With a scale for each square of weights, and for each group of a token's activations."""
+    deep_gemm = import_module("vllm.utils.deep_gemm")
+    scaling = import_module("vllm.model_executor.layers.quantization.utils.fp8_utils")
+    m, n, k, e8m0 = point["m"], point["n"], point["k"], deep_gemm.is_deep_gemm_e8m0_used()
+    inputs, squares = machine.random(m, k), machine.ones(-(-n // FP8_BLOCK), -(-k // FP8_BLOCK))
+    weight, scales = scaling.deepgemm_post_process_fp8_weight_block(
+        machine.random(n, k, dtype="fp8"), squares, (FP8_BLOCK, FP8_BLOCK), e8m0
+    )
+    is_hopper = machine.capability[0] == 9
+    if is_hopper and "flashinfer" in machine.libraries and m < _FEW_ROWS:
+        multiply = machine.libraries["flashinfer"].gemm.fp8_blockscale_gemm_sm90
+        return lambda: multiply(input=inputs, weight=weight, weight_scale=scales, out_dtype=torch.bfloat16)
+    out = torch.empty(m, n, dtype=torch.bfloat16, device=machine.device)
+
+    def call() -> Any:
+        if e8m0 and not is_hopper:
+            quantised = scaling.per_token_group_quant_fp8_packed_for_deepgemm(
+                inputs, FP8_BLOCK, use_ue8m0=True
+            )
+        else:
+            quantised = scaling.per_token_group_quant_fp8(
+                inputs, FP8_BLOCK, column_major_scales=True, use_ue8m0=e8m0
+            )
+        deep_gemm.fp8_gemm_nt(quantised, (weight, scales), out, is_deep_gemm_e8m0_used=e8m0)
+        return out
+
+    return call
+
+
 def torch_fp8(machine: Machine, point: Point) -> Call:
     """With one fixed scale, which takes the fewest of PyTorch's unfused operations."""
     (inputs, weight), scale = _fp8_operands(machine, point), machine.ones()
@@ -56,6 +107,20 @@ def vllm_nvfp4(machine: Machine, point: Point) -> Call:
         return ops.cutlass_scaled_fp4_mm(quantised, weight, scales, weight_scales, one, torch.bfloat16)
 
     return call
+
+
+def flashinfer_nvfp4(machine: Machine, point: Point) -> Call:
+    """CuTe DSL on data-centre Blackwell, which vLLM does not tune, and FlashInfer's CUTLASS elsewhere."""
+    ops, inputs, one = machine.libraries["vllm"], machine.random(point["m"], point["k"]), machine.ones()
+    weight, weight_scales = ops.scaled_fp4_quant(machine.random(point["n"], point["k"]), one)
+    multiply = import_module("vllm.utils.flashinfer").flashinfer_scaled_fp4_mm
+    backend = "cute-dsl" if machine.capability[0] == 10 else "cutlass"
+
+    def call() -> Any:
+        quantised, scales = ops.scaled_fp4_quant(inputs, one)
+        return multiply(quantised, weight, scales, weight_scales, one, torch.bfloat16, backend=backend)
+
+    return call if backend == "cute-dsl" else _tuned(machine, call)
 
 
 def to_nvfp4(values: Any, edges: Any) -> tuple[Any, Any]:

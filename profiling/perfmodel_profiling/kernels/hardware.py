@@ -37,7 +37,7 @@ def describe(provenance: Provenance, memory_bytes: int, rows: Sequence[Point]) -
     best: dict[str, float] = {}
     for row in rows:
         flops, moved_bytes = work(row)
-        traffic = ("interconnect_gb_per_s", 1e9) if row["family"] == "all_reduce" else ("hbm_tb_per_s", 1e12)
+        traffic = ("interconnect_gb_per_s", 1e9) if "gpus" in row else ("hbm_tb_per_s", 1e12)
         rates = {_PEAKS[row.get("dtype", "bf16")]: flops / 1e15, traffic[0]: moved_bytes / traffic[1]}
         for key, amount in rates.items():
             best[key] = max(best.get(key, 0.0), amount / row["seconds"])

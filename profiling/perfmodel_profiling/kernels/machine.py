@@ -36,6 +36,8 @@ class Machine:
     capability: tuple[int, int] = (0, 0)
     libraries: dict[str, Any] = field(default_factory=dict)
     """The serving libraries that could be imported: vLLM's custom operations, and FlashInfer."""
+    sms: int = 0
+    page_tokens: int = 64
     _workspaces: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
@@ -84,7 +86,16 @@ def open_machine(device: str, serving: bool) -> Machine:
     has_fp8_kv = "flashinfer" in found or ("vllm" in found and gpu.major == 9)
     abilities = Abilities(gpus, weights, ("bf16", "fp8")[: 1 + has_fp8_kv], gpu.total_memory)
     provenance = Provenance(gpu.name, "cuda", _driver(), ", ".join(versions))
-    return Machine(f"cuda:{index}", provenance, abilities, capability, found)
+    pages = page_tokens_of(provenance.libraries)
+    return Machine(
+        f"cuda:{index}", provenance, abilities, capability, found, gpu.multi_processor_count, pages
+    )
+
+
+def page_tokens_of(libraries: str) -> int:
+    """The default block size of the vLLM among these versions, or else that of the newest."""
+    found = re.search(r"vllm (\d+)\.(\d+)", libraries)
+    return 16 if found and (int(found[1]), int(found[2])) < (0, 34) else Machine.page_tokens
 
 
 def _serving_libraries() -> tuple[dict[str, Any], list[str]]:

@@ -17,6 +17,7 @@ _ALIGNMENT = {"bf16": 1, "fp8": 16, "nvfp4": 32}
 # The fit takes a family's fastest call as its launch time, so one GEMM does next to no work.
 _LAUNCH_GEMM = {"m": 1, "n": 128, "k": 128}
 _MOST_SEQUENCES = 1024
+_MOST_DP_GPUS = 72
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ CPU = Abilities(0, ("bf16",), ("bf16",))
 @dataclass(frozen=True)
 class Grid:
     tokens: Sequence[int]
-    """Of a step, for GEMMs, norms and all-reduces."""
+    """Of a step, for GEMMs, norms and collectives."""
     chunks: Sequence[int]
     cached: Sequence[int]
     prompts: Sequence[int]
@@ -84,6 +85,7 @@ class Job:
     kv_dtypes: tuple[str, ...]
     """Like `weights`, those that were asked for by name. None stands for all that the device has."""
     quick: bool
+    dp: int = 1
 
     @property
     def device_type(self) -> str:
@@ -91,13 +93,23 @@ class Job:
 
 
 def job_for(
-    model: Model, tp: int, device: str, weights: str | Sequence[str], kv: str | Sequence[str], quick: bool
+    model: Model,
+    tp: int,
+    device: str,
+    weights: str | Sequence[str],
+    kv: str | Sequence[str],
+    quick: bool,
+    dp: int = 1,
 ) -> Job:
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", str(device)):
         raise ProfileError(f"--device {device} is unknown. Use cuda, cuda:N or cpu.")
     if type(tp) is not int or tp < 1 or not model.splits_over(tp):
         fitting = ", ".join(str(n) for n in range(1, model.fields["heads"] + 1) if model.splits_over(n))
         raise ProfileError(f"The heads of {model.name} do not split over {tp} GPUs. Use a --tp of {fitting}.")
+    if type(dp) is not int or not 1 <= dp <= _MOST_DP_GPUS // min(tp, _MOST_DP_GPUS):
+        raise ProfileError(f"--dp {dp} must be a whole number from 1, and make at most {_MOST_DP_GPUS} GPUs.")
+    if dp > 1 and not model.fields.get("experts"):
+        raise ProfileError(f"{model.name} has no experts for its ranks to share. Leave --dp out.")
     return Job(
         model,
         tp,
@@ -105,6 +117,7 @@ def job_for(
         _named("--weights", weights, WEIGHTS),
         _named("--kv-dtype", kv, KV_DTYPES),
         quick,
+        dp,
     )
 
 
@@ -132,16 +145,16 @@ def points_for(job: Job, abilities: Abilities) -> tuple[list[Point], list[str]]:
     kv_dtypes = _possible("--kv-dtype", job.kv_dtypes, abilities.kv_dtypes, job.device)
     notes: list[str] = []
     points = list(_gemms(job, grid, weights, notes))
-    for kv_dtype in kv_dtypes:
-        points += [{"kv_dtype": kv_dtype, **job.model.heads(job.tp), **sizes} for sizes in _attention(grid)]
+    if "latent" not in job.model.fields:
+        kinds = product(kv_dtypes, job.model.head_kinds(job.tp), _attention(grid))
+        points += [{"kv_dtype": kv_dtype, **heads, **sizes} for kv_dtype, heads, sizes in kinds]
+    elif "indexer" not in job.model.fields:
+        points += _latent_attention(job, grid, kv_dtypes)
+    for field, kind in (("indexer", "Sparse"), ("linear", "Linear")):
+        if field in job.model.fields:
+            notes.append(f"{kind} attention is not timed. The fit takes it from the shipped timings.")
     points += [{"family": "norm", "dtype": "bf16", "hidden": hidden, "tokens": n} for n in grid.tokens]
-    if job.device_type == "cuda" and abilities.gpus < job.tp:
-        notes.append(
-            f"All-reduce is not timed: it needs {job.tp} GPUs, and this machine shows {abilities.gpus}."
-        )
-    elif job.tp > 1:
-        link = {"family": "all_reduce", "backend": "gloo" if job.device_type == "cpu" else "nccl"}
-        points += [{**link, "gpus": job.tp, "bytes": 2 * hidden * n} for n in grid.tokens]
+    points += _collectives(job, grid, abilities, notes)
     lacking = [f"{name} weights" for name in WEIGHTS if not job.weights and name not in weights]
     lacking += [f"{name} KV" for name in KV_DTYPES if not job.kv_dtypes and name not in kv_dtypes]
     if lacking:
@@ -153,10 +166,31 @@ def points_for(job: Job, abilities: Abilities) -> tuple[list[Point], list[str]]:
     return points, notes
 
 
+def _collectives(job: Job, grid: Grid, abilities: Abilities, notes: list[str]) -> Iterator[Point]:
+    """All-reduce within a rank. Among ranks, all-to-all, and the all-reduce that stands for gathering."""
+    library, replica = "gloo" if job.device_type == "cpu" else "nccl", job.tp * job.dp
+    wanted = [("all_reduce", "backend", job.tp, 1)] * (job.tp > 1)
+    wanted += [("all_reduce", "backend", replica, 1), ("all_to_all", "method", replica, replica)] * (
+        job.dp > 1
+    )
+    for family, column, gpus, copies in wanted:
+        if job.device_type == "cuda" and abilities.gpus < gpus:
+            name = family.replace("_", "-").capitalize()
+            notes.append(
+                f"{name} is not timed: it needs {gpus} GPUs, and this machine shows {abilities.gpus}."
+            )
+            continue
+        for tokens in grid.tokens:
+            size = 2 * job.model.fields["hidden"] * tokens * copies
+            yield {"family": family, column: library, "gpus": gpus, "bytes": size}
+
+
 def _gemms(job: Job, grid: Grid, weights: tuple[str, ...], notes: list[str]) -> Iterator[Point]:
     model, tp = job.model, job.tp
-    # A 4-bit checkpoint with experts keeps its other layers in bf16. Routers and LM heads always are.
+    # A 4-bit checkpoint with experts usually keeps its other layers in bf16. Routers and LM heads always are.
     dtypes = dict.fromkeys("bf16" if w == "nvfp4" and model.fields.get("experts") else w for w in weights)
+    if model.fields.get("quantised_attention") is not None or model.fields.get("nvfp4_parts"):
+        dtypes |= dict.fromkeys((*weights, "bf16"))
     calls = [(dtype, shape, grid.tokens) for dtype in dtypes for shape in model.layer_shapes(tp)]
     calls += [("bf16", shape, grid.tokens) for shape in model.router_shapes()]
     calls.append(("bf16", model.head_shape(tp), [m for m in grid.tokens if m <= _MOST_SEQUENCES]))
@@ -187,6 +221,31 @@ def _attention(grid: Grid) -> Iterator[Point]:
             yield from ({**decodes, "tokens": n, "cached": grid.cached[0]} for n in grid.mixed_chunks)
 
 
+def _latent_attention(job: Job, grid: Grid, kv_dtypes: tuple[str, ...]) -> Iterator[Point]:
+    """The kernels alone, which a `hidden` of 0 says. A cached prefix is left to the fit's rule."""
+    fields = job.model.fields
+    heads, latent = fields["heads"] // job.tp, fields["latent"]
+    layer = {"heads": heads, "hidden": 0, "head_dim": fields["head_dim"], **latent}
+    for kv_dtype, sizes in product(kv_dtypes, _attention(grid)):
+        if sizes["family"] != "mixed_attention" and not sizes.get("cached"):
+            family = sizes["family"].replace("attention", "mla")
+            batch: Point = {name: sizes[name] for name in ("batch", "tokens", "context") if name in sizes}
+            yield {"family": family, "kv_dtype": kv_dtype, **layer, **batch}
+    kv_rank, unrotated = latent["kv_rank"], fields["head_dim"] - latent["rope_dim"]
+    for (n, k), m in product(((kv_rank, unrotated), (latent["value_dim"], kv_rank)), grid.tokens):
+        yield {"family": "mla_bmm", "dtype": "bf16", "heads": heads, "n": n, "k": k, "m": m}
+
+
+def _latent_work(point: Point) -> tuple[float, float]:
+    batch, heads, latent = point["batch"], point["heads"], point["kv_rank"] + point["rope_dim"]
+    kv_bytes = latent * BYTES_PER_VALUE[point["kv_dtype"]]
+    if point["family"] == "decode_mla":
+        keys, width = point["context"] + 1, heads * (latent + point["kv_rank"])
+        return 2.0 * batch * keys * width, batch * (keys * kv_bytes + 2 * width)
+    tokens, width = point["tokens"], heads * (point["head_dim"] + point["value_dim"])
+    return 1.0 * batch * tokens * (tokens + 1) * width, batch * tokens * (kv_bytes + 4 * width)
+
+
 def groups(point: Point) -> list[tuple[int, int, int]]:
     """An attention batch as groups of (requests, new tokens each, cached tokens each). Decodes are first."""
     if point["family"] == "prefill_attention":
@@ -197,13 +256,15 @@ def groups(point: Point) -> list[tuple[int, int, int]]:
 
 def work(point: Point) -> tuple[float, float]:
     """The least arithmetic, in FLOP, and the least traffic, in bytes of memory or of the link."""
-    if point["family"] == "gemm":
-        m, n, k = (point[name] for name in "mnk")
-        return 2.0 * m * n * k, n * k * BYTES_PER_VALUE[point["dtype"]] + 2.0 * m * (n + k)
+    if point["family"] in ("gemm", "mla_bmm"):
+        m, n, k, heads = *(point[name] for name in "mnk"), point.get("heads", 1)
+        return 2.0 * heads * m * n * k, heads * (n * k * BYTES_PER_VALUE[point["dtype"]] + 2.0 * m * (n + k))
+    if "kv_rank" in point:
+        return _latent_work(point)
     if point["family"] == "norm":
         return 0.0, 8.0 * point["tokens"] * point["hidden"]
-    if point["family"] == "all_reduce":
-        return 0.0, 2 * (1 - 1 / point["gpus"]) * point["bytes"]
+    if "gpus" in point:
+        return 0.0, (2 if point["family"] == "all_reduce" else 1) * (1 - 1 / point["gpus"]) * point["bytes"]
     flops = moved = 0.0
     for batch, tokens, cached in groups(point):
         width = batch * point["head_dim"]

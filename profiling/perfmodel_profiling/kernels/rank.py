@@ -1,4 +1,4 @@
-"""One rank of the all-reduce. It times each size that it reads, and ends when its input does."""
+"""One rank of the collectives. It times each family and size that it reads, and ends when its input does."""
 
 import json
 import os
@@ -21,6 +21,15 @@ def _all_reduce(message_bytes: int, device: str) -> Call:
     return partial(torch.distributed.all_reduce, message)
 
 
+def _all_to_all(message_bytes: int, device: str) -> Call:
+    """Each rank deals its message out in equal parts, one of which it keeps."""
+    message = torch.zeros(message_bytes // 2, dtype=torch.bfloat16, device=device)
+    return partial(torch.distributed.all_to_all_single, torch.empty_like(message), message)
+
+
+_COLLECTIVES = {"all_reduce": _all_reduce, "all_to_all": _all_to_all}
+
+
 def _reply(outcome: object) -> None:
     print(f"\n{REPLY}{json.dumps(outcome)}", flush=True)
 
@@ -39,11 +48,11 @@ def serve(device_type: str, rank: int, ranks: int, store: Path) -> None:
         timeout=timedelta(seconds=TIMEOUT_S),
     )
     version = " " + ".".join(map(str, torch.cuda.nccl.version())) if timer else ""
-    for size in map(int, sys.stdin):
-        build = partial(_all_reduce, size, device)
-        outcome = timer.time(build, 0, size) if timer else time_on_cpu(build)
+    for family, size in map(str.split, sys.stdin):
+        build = partial(_COLLECTIVES[family], int(size), device)
+        outcome = timer.time(build, 0, int(size)) if timer else time_on_cpu(build)
         graph = "" if outcome.pop("graph", True) else " (no graph)"
-        _reply(outcome | {"kernel": f"{backend}{version} all_reduce{graph}"})
+        _reply(outcome | {"kernel": f"{backend}{version} {family}{graph}"})
 
 
 if __name__ == "__main__":

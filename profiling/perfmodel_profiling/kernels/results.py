@@ -40,6 +40,7 @@ def write(
         "model": job.model.name if job.model.in_catalog else job.model.fields,
         "hardware": hardware.describe(provenance, abilities.memory_bytes, rows),
         "tp": job.tp,
+        **({"dp": job.dp, "ep": job.tp * job.dp} if job.dp > 1 else {}),
         **_precisions(job, rows),
     }
     write_manifest(out, "kernels", provenance, defaults, **details)
@@ -65,7 +66,12 @@ def _precisions(job: Job, rows: Sequence[Point]) -> dict[str, str]:
     timed = [name for name in job.weights or WEIGHTS if name in served] or ["bf16"]
     own = job.model.fields.get("precision", "bf16")
     weights = timed[-1]
-    if not job.weights and job.device_type == "cuda" and own == "mxfp4" and job.model.fields.get("experts"):
+    if (
+        not job.weights
+        and job.device_type == "cuda"
+        and own in ("mxfp4", "int4")
+        and job.model.fields.get("experts")
+    ):
         weights = own
     elif not job.weights and not job.model.in_catalog:
         weights = own if own in timed else "bf16"

@@ -29,13 +29,14 @@ def read_nvbandwidth(text: str, source: str) -> tuple[list[Row], Provenance, int
     # Copy engines do what cudaMemcpyAsync does, so copy kernels (`sm`) count only in their absence.
     names = {name for name, _, _ in tests}
     wanted = {f"{stem}_ce" if f"{stem}_ce" in names else f"{stem}_sm" for stem in _TESTS}
-    rows, unused = [], []
+    rows, unused, widest = [], [], 0
     for name, first, body in tests:
         if name not in wanted or not any(line and not line.lower().startswith("waiv") for line in body):
             unused.append(name)
             continue
         link, is_all = _TESTS[name[:-3]]
         columns, rates = _matrix(name, body, f"{source}, line {first}")
+        widest = max(widest, columns)
         rows += [stream_row(link, columns if is_all else 1, rate * 1e9, "nvbandwidth") for rate in rates]
     if not rows:
         raise ProfileError(
@@ -48,7 +49,9 @@ def read_nvbandwidth(text: str, source: str) -> tuple[list[Row], Provenance, int
             f"{source}: {len(unused)} of {len(tests)} tests are not used, such as {unused[0]}. Only one-way "
             "bandwidths count, and those of copy kernels only where the copy engines' are missing.",
         )
-    return rows, *_machine("\n".join(lines), source)
+    # Version 0.10 lists no devices, but each of its tables has a column for each.
+    provenance, listed = _machine("\n".join(lines), source)
+    return rows, provenance, listed or widest
 
 
 def _tests(lines: list[str]) -> list[tuple[str, int, list[str]]]:

@@ -1,1 +1,0 @@
-"""The evaluation of Cascade (arXiv:2608.06557)."""

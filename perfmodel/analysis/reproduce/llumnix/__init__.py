@@ -1,1 +1,0 @@
-"""The evaluation of K-tier Llumnix (arXiv:2608.16336)."""

@@ -1,0 +1,1 @@
+"""Step times from what the clients of a whole server saw."""

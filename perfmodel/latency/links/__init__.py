@@ -1,0 +1,1 @@
+"""The overhead and bandwidth of the links that move KV, from timed transfers."""

@@ -1,1 +1,0 @@
-"""The report that `plan`, `compare` and `bound` write with --out, to hand to someone else."""

@@ -1,0 +1,1 @@
+"""What each command says. A module that a terminal needs imports no plotting library."""
