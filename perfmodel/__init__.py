@@ -3,10 +3,10 @@
 The names in `__all__` are the public API. The subpackages are internal.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from perfmodel.errors import InputError, PerfmodelWarning
-from perfmodel.harnesses import profile
 from perfmodel.viewing import Viewable, Views
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         upper_bound,
         validate,
     )
+    from perfmodel.harnesses import profile
 
 __all__ = [
     "InputError",
@@ -52,9 +53,7 @@ if not TYPE_CHECKING:  # A type checker would take it to define every name.
         """Loads the numerical stack on first use, so that `--help` does not wait for it."""
         if name not in __all__:
             raise AttributeError(f"module 'perfmodel' has no attribute {name!r}")
-        from perfmodel import api
-
-        return getattr(api, name)
+        return getattr(import_module("perfmodel.harnesses" if name == "profile" else "perfmodel.api"), name)
 
 
 def __dir__() -> list[str]:
