@@ -14,6 +14,7 @@ from perfmodel.measurements.results import Times
 from perfmodel.measurements.setups import named_engine
 from perfmodel.workload.arrivals import finite_burstiness
 from perfmodel.workload.fields import Fields, documents_of
+from perfmodel.workload.logs import served_share
 
 _STATISTICS = {"mean": "avg", "median": "p50", "p99": "p99"}
 Pace = tuple[int | None, float | None, float | None]
@@ -34,7 +35,7 @@ def _run(export: Fields) -> MeasuredRun:
     config = Fields(place, export.get("input_config"))
     served = metrics.optional_count("request_count.avg")
     failed = metrics.count("error_request_count.avg") if metrics.get("error_request_count.avg") else 0
-    share = results.served_share(place, served, failed) if served else 1.0
+    share = served_share(place, served, failed) if served else 1.0
     clients, rate, burstiness = _phase_pace(config) if config.get("phases") else _pace(config)
     load = Load(
         metrics.mean_tokens("input_sequence_length.avg"),

@@ -19,6 +19,7 @@ from perfmodel.workload.benchmark_requests import (
     served_of,
 )
 from perfmodel.workload.fields import Fields, documents_of, numbered
+from perfmodel.workload.logs import served_share
 
 _MOST_CUT_OFF = 0.25
 """Requests that the time limit cut off loaded the server too, and only a summary's replay sends them."""
@@ -43,7 +44,7 @@ def _run(benchmark: Fields) -> MeasuredRun:
     totals = Fields(place, benchmark.get("metrics.request_totals", "request_totals"))
     served = totals.count("successful")
     failed, cut_off = (totals.count(key) if totals.get(key) else 0 for key in ("errored", "incomplete"))
-    results.served_share(place, served, failed + cut_off)
+    served_share(place, served, failed + cut_off)
     strategy = Fields(place, benchmark.get("config.strategy", "args.strategy"))
     records = guidellm_records(benchmark)
     if not records or cut_off > _MOST_CUT_OFF * (served + cut_off):

@@ -6,6 +6,7 @@ from perfmodel.measurements.records import Load, MeasuredRun
 from perfmodel.measurements.results import Times
 from perfmodel.workload.benchmark_requests import inference_perf_request, served_of
 from perfmodel.workload.fields import Fields, documents_of
+from perfmodel.workload.logs import served_share
 
 
 def read_runs(source: str, data: bytes) -> tuple[MeasuredRun, ...]:
@@ -22,7 +23,7 @@ def _stage(stage: Fields) -> MeasuredRun:
             "Give stage_N_lifecycle_metrics.json or per_request_lifecycle_metrics.json."
         )
     served, failed = stage.count("successes.count"), stage.count("failures.count")
-    share = results.served_share(stage.place, served, failed)
+    share = served_share(stage.place, served, failed)
     clients = stage.optional_count("load_summary.concurrency")
     # A stage at a fixed concurrency states its number of requests as its rate.
     rate = None if clients else stage.rate("load_summary.requested_rate")

@@ -14,6 +14,7 @@ from perfmodel.workload.benchmark_requests import (
     served_of,
 )
 from perfmodel.workload.fields import Fields, documents_of
+from perfmodel.workload.logs import served_share
 
 _TOKENIZER = "llmperf counts tokens with Llama 2's tokenizer, so the server's counts may differ."
 _FROM_MEANS = "A summary's TPOT is its mean time after the first token, over its mean tokens after it."
@@ -32,7 +33,7 @@ def read_runs(source: str, data: bytes) -> tuple[MeasuredRun, ...]:
 
 def _summary(summary: Fields) -> MeasuredRun:
     served = summary.count("results_num_completed_requests")
-    results.served_share(summary.place, served, summary.count("results_number_errors"))
+    served_share(summary.place, served, summary.count("results_number_errors"))
     inputs, outputs = (
         summary.mean_tokens(f"results_number_{side}_tokens_mean") for side in ("input", "output")
     )

@@ -11,21 +11,12 @@ from perfmodel.measurements.latencies import plausible, time_per_output_token_s
 from perfmodel.measurements.pacing import closed_loop_clients, closed_loop_note
 from perfmodel.measurements.records import Load, MeasuredRun, Missing, Requests, Statistic
 from perfmodel.workload.benchmark_requests import Served
-from perfmodel.workload.documents import all_failed
 
 LOAD = Missing(
     ("clients", "request_rate"),
     "it does not record its load. Give the benchmark's concurrency as --clients N, or its --request-rate R.",
 )
 _NOTABLE_HIT_RATE = 0.05
-
-
-def served_share(place: str, served: int, failed: int) -> float:
-    if not served:
-        raise all_failed(place)
-    if failed:
-        warn(f"{place}: left out {failed:,} of {served + failed:,} requests, which did not complete.")
-    return served / (served + failed)
 
 
 def warn_of_cache_hits(place: str, cached_tokens: float, input_tokens: float) -> None:

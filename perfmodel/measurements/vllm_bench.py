@@ -38,7 +38,7 @@ def read_runs(source: str, data: bytes) -> tuple[MeasuredRun, ...]:
 
 def plain_run(place: str, result: Result) -> MeasuredRun:
     completed, sent, input_tokens, output_tokens = mean_lengths(place, result)
-    pace = recorded_pace(place, result, timed=False, served_share=min(completed / sent, 1))
+    pace = recorded_pace(place, result, timed=False, share=min(completed / sent, 1))
     load = Load(input_tokens, output_tokens, False, *pace, requests=completed)
     fields = Fields(place, result)
     gap = "tpot" if fields.get("mean_tpot_ms", "median_tpot_ms") is not None else "itl"
@@ -66,9 +66,7 @@ def _detailed(source: str, place: str, result: Result) -> MeasuredRun:
     ttft_s = plausible(times_s(place, result, "ttfts")[trace.rows], place, "TTFT", trace.rows, "request")
     # A chunk may hold several tokens, so the mean of the gaps would overstate TPOT.
     tpot_s = time_per_output_token_s(_decode_s(place, result)[trace.rows], trace.output_tokens)
-    work = Requests(
-        trace, trace.timed, *recorded_pace(place, result, trace.timed, served_share=len(trace) / sent)
-    )
+    work = Requests(trace, trace.timed, *recorded_pace(place, result, trace.timed, share=len(trace) / sent))
     return MeasuredRun(
         place,
         _recorded(place, result),

@@ -34,21 +34,24 @@ class Served(NamedTuple):
     end_s: Floats
 
 
-def read_log(source: str, data: bytes, benchmark: str) -> Log:
-    if benchmark == "GuideLLM":
-        runs = [run for report in documents_of(source, data) for run in report.items("benchmarks")]
-        if len(runs) != 1:
-            raise InputError(f"{source} holds {len(runs):,} benchmark runs. For a trace, keep one.")
-        if records := guidellm_records(Fields(source, runs[0])):
-            return Log(served_of(source, records, guidellm_request).trace)
-    elif benchmark == "inference-perf" and not has_key(data, "load_summary"):
-        return Log(served_of(source, documents_of(source, data), inference_perf_request).trace)
-    elif benchmark == "llmperf" and has_key(data, "number_input_tokens"):
-        return Log(served_of(source, documents_of(source, data), llmperf_request).trace)
-    raise InputError(
-        f"{source} is a result of {benchmark} that does not list each request's lengths, so it is no trace. "
-        "Give its mean lengths as --input-len and --output-len, or give the file to `perfmodel validate`."
-    )
+def read_guidellm(source: str, data: bytes) -> Log | None:
+    runs = [run for report in documents_of(source, data) for run in report.items("benchmarks")]
+    if len(runs) != 1:
+        raise InputError(f"{source} holds {len(runs):,} benchmark runs. For a trace, keep one.")
+    records = guidellm_records(Fields(source, runs[0]))
+    return Log(served_of(source, records, guidellm_request).trace) if records else None
+
+
+def read_inference_perf(source: str, data: bytes) -> Log | None:
+    if has_key(data, "load_summary"):
+        return None
+    return Log(served_of(source, documents_of(source, data), inference_perf_request).trace)
+
+
+def read_llmperf(source: str, data: bytes) -> Log | None:
+    if not has_key(data, "number_input_tokens"):
+        return None
+    return Log(served_of(source, documents_of(source, data), llmperf_request).trace)
 
 
 def served_of(place: str, records: Sequence[Fields], read: Callable[[Fields], Request | None]) -> Served:

@@ -35,6 +35,14 @@ def warn_left_out(place: str, which: NDArray[np.bool_], why: str, item: str = "r
         )
 
 
+def served_share(place: str, served: int, failed: int) -> float:
+    if not served:
+        raise all_failed(place)
+    if failed:
+        warn(f"{place}: left out {failed:,} of {served + failed:,} requests, which did not complete.")
+    return served / (served + failed)
+
+
 def served_rows(place: str, errors: NDArray[np.bool_], empty: NDArray[np.bool_]) -> Ints:
     """A benchmark's requests that neither ended in an error nor have 0 input or output tokens."""
     if (errors | empty).all():

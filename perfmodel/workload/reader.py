@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,16 @@ from perfmodel.workload.options import ReadOptions
 from perfmodel.workload.session_columns import has_session_times, with_sessions
 from perfmodel.workload.trace import DEFAULT_CLASS, MAX_TOKENS, Floats, Ints, PrefixTree, Trace
 
+_BENCHMARK_READERS: dict[str, Callable[[str, bytes], Log | None]] = {
+    "AIPerf": aiperf.read_log,
+    "GuideLLM": benchmark_requests.read_guidellm,
+    "inference-perf": benchmark_requests.read_inference_perf,
+    "llmperf": benchmark_requests.read_llmperf,
+    "vllm bench serve": vllm_bench.read_log,
+    "SGLang's bench_serving": vllm_bench.read_log,
+}
+"""A reader gives None for a result that is only a summary."""
+
 
 def read_log(path: Path, options: ReadOptions) -> Log:
     source, data = str(path), read_content(path)
@@ -31,9 +42,13 @@ def read_log(path: Path, options: ReadOptions) -> Log:
     if benchmark := benchmark_of(source, data, theirs):
         if options.table_flags and not options.shared:
             warn(f"{' and '.join(options.table_flags)}: no effect on {source}, a result of {benchmark}.")
-        if benchmark in ("AIPerf", "vllm bench serve", "SGLang's bench_serving"):
-            return (aiperf if benchmark == "AIPerf" else vllm_bench).read_log(source, data)
-        return benchmark_requests.read_log(source, data, benchmark)
+        if benchmark in _BENCHMARK_READERS and (log := _BENCHMARK_READERS[benchmark](source, data)):
+            return log
+        raise InputError(
+            f"{source} is a result of {benchmark} that does not list each request's lengths, so it is no "
+            "trace. Give its mean lengths as --input-len and --output-len, or give the file to "
+            "`perfmodel validate`."
+        )
     textual = [name for role, name in options.columns if role in ("class", "hash_ids", "session")]
     known = {*formats.KNOWN_COLUMNS, *gateways.KNOWN_COLUMNS, *theirs}
     table = parse_table(source, data, known, (*formats.TEXT_COLUMNS, *textual))

@@ -7,9 +7,9 @@ import numpy as np
 
 from perfmodel.errors import InputError, warn
 from perfmodel.workload.arrivals import finite_burstiness, finite_rate
-from perfmodel.workload.documents import all_failed, bad_value, count, json_objects, number
+from perfmodel.workload.documents import bad_value, count, json_objects, number
 from perfmodel.workload.fields import Fields
-from perfmodel.workload.logs import Log, served_rows, trace_of
+from perfmodel.workload.logs import Log, served_rows, served_share, trace_of
 from perfmodel.workload.synthetic import MAX_POISSON_REQUESTS
 from perfmodel.workload.trace import MAX_TOKENS, Floats, Ints, Trace
 
@@ -49,11 +49,8 @@ def _mean_requests(source: str, result: Result) -> tuple[Trace, int]:
 def mean_lengths(place: str, result: Result) -> tuple[int, int, float, float]:
     """The requests completed and sent, and the mean input and output tokens of those completed."""
     completed = count(place, "completed", result.get("completed"))
-    if not completed:
-        raise all_failed(place)
     sent = Fields(place, result).optional_count("num_prompts") or completed
-    if completed < sent:
-        warn(f"{place}: left out {sent - completed:,} of {sent:,} requests, which did not complete.")
+    served_share(place, completed, max(sent - completed, 0))
     input_tokens, output_tokens = (
         count(place, key, result.get(key), completed, completed * MAX_TOKENS) / completed
         for key in ("total_input_tokens", "total_output_tokens")
@@ -74,9 +71,9 @@ def served_requests(source: str, place: str, result: Result) -> Trace:
 
 
 def recorded_pace(
-    place: str, result: Result, timed: bool, served_share: float
+    place: str, result: Result, timed: bool, share: float
 ) -> tuple[int | None, float | None, float]:
-    """The cap on concurrency, the rate of the requests that were served, and the burstiness."""
+    """The cap on concurrency, the rate of the `share` of requests that were served, and the burstiness."""
     clients = Fields(place, result).optional_count("max_concurrency")
     if result.get("ramp_up_strategy"):
         if not timed:
@@ -90,7 +87,7 @@ def recorded_pace(
             f"{place}: the benchmark replayed a trace's own times, and did not save them. Run it at one rate."
         )
     rate, burstiness = (optional_amount(place, result, key) for key in ("request_rate", "burstiness"))
-    return clients, finite_rate(rate and rate * served_share), finite_burstiness(burstiness)
+    return clients, finite_rate(rate and rate * share), finite_burstiness(burstiness)
 
 
 def optional_amount(place: str, result: Result, key: str) -> float | None:
