@@ -127,7 +127,8 @@ class StepShape(Parallelism):
 
         def unlabelled(shape: StepShape) -> dict[str, Any]:
             gpu = shape.hardware
-            idle = {} if shape.dp > 1 else dict.fromkeys(NETWORK_FIELDS)
+            may_use_network = shape.dp > 1 or shape.tp > (gpu.nvlink_gpus or shape.tp)
+            idle = {} if may_use_network else dict.fromkeys(NETWORK_FIELDS)
             return dict(shape) | {
                 "expert_slots": shape.slots,
                 "hardware": gpu.model_copy(update={"name": gpu.kind, "base": None, "source": ""} | idle),

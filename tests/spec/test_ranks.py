@@ -56,3 +56,10 @@ def test_leaving_the_nvlink_domain_needs_a_network():
     assert deploy(unwired, tp=1, dp=8, ep=8).gpus == 8
     with pytest.raises(InputError, match="network_gb_per_s"):
         deploy(unwired, tp=1, dp=16, ep=16)
+
+
+@pytest.mark.parametrize(("tp", "dp", "differs"), [(8, 1, False), (16, 1, True), (8, 2, True)])
+def test_a_slower_network_is_another_gpu_once_a_replica_leaves_its_nvlink_domain(tp, dp, differs):
+    slower = load_hardware("h100").model_copy(update={"network_gb_per_s": 5.0})
+    one, other = (deploy(gpu, tp=tp, dp=dp, ep=tp * dp).shape for gpu in ("h100", slower))
+    assert one.differences(other) == ["hardware"] * differs
