@@ -260,6 +260,7 @@ def _measurements(file: keywords.Table, scenario: Scenario) -> "Measurements":
         columns=scenario.column,
         time_unit=scenario.time_unit,
         date_order=scenario.date_order,
+        length_spread=scenario.length_spread,
     )
 
 

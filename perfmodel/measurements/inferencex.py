@@ -28,12 +28,12 @@ _DRAFTS = Missing(
 )
 
 
-def read_runs(source: str, data: bytes) -> tuple[MeasuredRun, ...]:
+def read_runs(source: str, data: bytes, length_spread: float | None) -> tuple[MeasuredRun, ...]:
     documents = documents_of(source, data)
     rows = list(map(_row, documents))
     names = dict.fromkeys(name for row in rows for name, cell in row.items() if cell is not None)
     cells = {name: [None if row.get(name) is None else str(row[name]) for row in rows] for name in names}
-    runs = summary.read_runs(Table(source, pa.table(cells)))
+    runs = summary.read_runs(Table(source, pa.table(cells)), length_spread)
     return tuple(map(_with_method, runs, documents))
 
 

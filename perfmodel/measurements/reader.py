@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 from perfmodel.errors import warn
@@ -16,6 +17,7 @@ def read_measurements(
     columns: Iterable[str] = (),
     time_unit: str | None = None,
     date_order: str | None = None,
+    length_spread: float | None = None,
 ) -> Measurements:
     """Read summary rows, a measured trace, or a benchmark's results. `columns` are NAME=THEIRS."""
     # These load pyarrow, which the records alone do not need.
@@ -27,11 +29,13 @@ def read_measurements(
     if benchmark := benchmark_of(source, data, options.theirs):
         if options.flags:
             warn(f"{' and '.join(options.flags)}: no effect on {source}, a result of {benchmark}.")
-        return Measurements(source, benchmark, benchmark_readers()[benchmark](source, data))
-    return read_table_runs(parse_table(source, data, options.known, options.textual), options)
+        return Measurements(source, benchmark, benchmark_readers(length_spread)[benchmark](source, data))
+    return read_table_runs(parse_table(source, data, options.known, options.textual), options, length_spread)
 
 
-def benchmark_readers() -> dict[str, Callable[[str, bytes], tuple[MeasuredRun, ...]]]:
+def benchmark_readers(
+    length_spread: float | None,
+) -> dict[str, Callable[[str, bytes], tuple[MeasuredRun, ...]]]:
     from perfmodel.measurements import (
         aiperf,
         bench_table,
@@ -49,7 +53,7 @@ def benchmark_readers() -> dict[str, Callable[[str, bytes], tuple[MeasuredRun, .
         "inference-perf": inference_perf.read_runs,
         "genai-perf or AIPerf": genai_perf.read_runs,
         "llmperf": llmperf.read_runs,
-        "InferenceX": inferencex.read_runs,
+        "InferenceX": partial(inferencex.read_runs, length_spread=length_spread),
         "vllm bench serve": vllm_bench.read_runs,
         "SGLang's bench_serving": vllm_bench.read_runs,
         "a serving benchmark, as printed": bench_table.read_runs,

@@ -49,10 +49,10 @@ class Load:
     """As in GuideLLM, only requests that ended within the duration count, and TPOT is weighted by tokens."""
     repeats: Repeats | None = None
 
-    @property
-    def mean_tokens(self) -> tuple[float, float]:
-        """Input and output, where lengths that are only nominal have the usual spread."""
-        share = 1 - LENGTH_SPREAD / 2 if self.nominal and not self.repeats else 1.0
+    def mean_tokens(self, spread: float | None = None) -> tuple[float, float]:
+        """Input and output, where lengths that are only nominal have this spread, or else the usual one."""
+        spread = LENGTH_SPREAD if spread is None else spread
+        share = 1 - spread / 2 if self.nominal and not self.repeats else 1.0
         return (
             self.input_tokens * (1.0 if self.input_range else share),
             self.output_tokens * (1.0 if self.output_range else share),

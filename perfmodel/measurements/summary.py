@@ -52,13 +52,13 @@ KNOWN_COLUMNS = (
 )
 
 
-def read_runs(table: Table) -> tuple[MeasuredRun, ...]:
+def read_runs(table: Table, length_spread: float | None) -> tuple[MeasuredRun, ...]:
     _check_columns(table)
     _refuse_totals(table)
     sent, recorded, served = loads.read_loads(table), _recorded(table), setups.read_setups(table)
     versions = columns.optional_texts(table, ["engine_version"])
     dates = columns.optional_texts(table, ["date"])
-    rates = _achieved_rps(table, sent)
+    rates = _achieved_rps(table, sent, length_spread)
     is_queueing = table.numbers("queueing") > 0 if "queueing" in table else np.zeros(len(table), bool)
     rows = np.arange(len(table))
     times_s = [
@@ -94,12 +94,12 @@ def read_runs(table: Table) -> tuple[MeasuredRun, ...]:
     return tuple(runs)
 
 
-def _achieved_rps(table: Table, sent: list[Load]) -> list[float]:
+def _achieved_rps(table: Table, sent: list[Load], length_spread: float | None) -> list[float]:
     """As stated, or from tokens a second."""
     stated, outputs, totals, gpus = (
         np.array(columns.optional_amounts(table, names), float) for names in (_RATES, *zip(_THROUGHPUTS))
     )
-    mean_inputs, mean_outputs = np.array([load.mean_tokens for load in sent]).reshape(-1, 2).T
+    mean_inputs, mean_outputs = np.array([load.mean_tokens(length_spread) for load in sent]).reshape(-1, 2).T
     rates = np.where(np.isnan(stated), outputs / mean_outputs, stated)
     return np.where(np.isnan(rates), totals * gpus / (mean_inputs + mean_outputs), rates).tolist()
 

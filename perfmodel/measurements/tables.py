@@ -63,13 +63,13 @@ class TableOptions:
         return ours + [theirs for name, theirs in self.of_traces.columns + self.columns if name in ours]
 
 
-def read_table_runs(table: Table, options: TableOptions) -> Measurements:
+def read_table_runs(table: Table, options: TableOptions, length_spread: float | None) -> Measurements:
     source, of_traces = table.source, options.of_traces
     table = _renamed(table, options.columns)
     if measured_trace.is_trace(table, of_traces):
         return Measurements(source, "measured trace", (measured_trace.read_run(table, of_traces),))
     lengths = tuple((_LENGTHS[role], theirs) for role, theirs in of_traces.columns if role in _LENGTHS)
-    runs = summary.read_runs(_renamed(table, lengths))
+    runs = summary.read_runs(_renamed(table, lengths), length_spread)
     others = tuple(pair for pair in of_traces.columns if pair[0] not in _LENGTHS)
     for flag in replace(of_traces, columns=others).table_flags:
         named = f"{flag} {others[0][0]}" if flag == "--column" else flag

@@ -63,7 +63,7 @@ def _workload(lengths: tuple[int, int], drafts: list[int], pairs: list[tuple[Mea
 
 def _rack_run(load: Load, row: Row) -> RackRun:
     assert load.clients and row.gpus, "a published run is a closed loop"
-    outputs = load.mean_tokens[1]
+    outputs = load.mean_tokens()[1]
     by_littles_law = load.clients / (row.measured_ttft_s + (outputs - 1) * row.measured_tpot_s)
     rate = row.measured_achieved_rps if np.isfinite(row.measured_achieved_rps) else by_littles_law
     return RackRun(

@@ -73,7 +73,7 @@ def _splits(setups: Setups, load: Load, layout: dict[str, int], drafts: int) -> 
     layout = layout | {"max_batch": _BATCHES[-1], "chunk": _BATCHES[-1] * (1 + drafts)}
     shared = SERVER | {"kv_dtype": "fp8", "draft_tokens": drafts}
     servers = setups.experiment("", shared | {"prefill": _PREFILL, "decode": layout}, load).servers
-    (prefill, decode), (inputs, outputs) = (each.deployment for each in servers), load.mean_tokens
+    (prefill, decode), (inputs, outputs) = (each.deployment for each in servers), load.mean_tokens()
     prompts = [(round(inputs), 0)] * int(prefill.chunk // inputs)
     prefill_s = _step_s(servers[0], 0, 0, prompts)
     prefill_rps = prefill.dp * len(prompts) / prefill_s
@@ -100,5 +100,5 @@ def _simulated(setups: Setups, load: Load, split: _Split) -> FrontierPoint:
     experiment = setups.experiment("", split.options, replace(load, clients=split.clients))
     replay, cluster = experiment.replay(), experiment.cluster
     ttft_s, tpot_s = replay.typical_s("mean").tolist()
-    place = 1 / tpot_s, replay.rate * load.mean_tokens[1] / cluster.gpus
+    place = 1 / tpot_s, replay.rate * load.mean_tokens()[1] / cluster.gpus
     return FrontierPoint(cluster, split.clients, ttft_s, place)

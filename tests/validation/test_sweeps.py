@@ -114,3 +114,10 @@ def test_a_row_that_cannot_be_modelled_keeps_its_place():
 )
 def test_a_bad_stage_is_refused_by_its_cause(row, cause):
     assert cause in refusal(f"validate {write(SWEEP, row)}")
+
+
+@pytest.mark.parametrize(("spread", "mean_output_tokens"), [(None, 90), (0, 100), (0.5, 75)])
+def test_tokens_a_second_become_a_rate_by_the_lengths_that_are_replayed(spread, mean_output_tokens):
+    header = "input_tokens,output_tokens,concurrency,ttft_ms,tpot_ms,output_tps_replica"
+    (row,) = perfmodel.validate(write(header, "500,100,8,50,8,1000"), length_spread=spread).rows
+    assert row.measured_achieved_rps == pytest.approx(1000 / mean_output_tokens)
