@@ -88,8 +88,9 @@ def accuracy_page(result: Validation) -> Blocks:
     if overall.ttft.peer_rows:
         yield Heading("Beside AIConfigurator")
         yield (
-            f"Its predictions are the file's own. It has none for {overall.rows - overall.ttft.peer_rows:,} "
-            "rows, which are left out of both sides here."
+            f"Its predictions are the file's own. Of the {overall.rows:,} rows, both sides are scored on "
+            f"the same {overall.ttft.peer_rows:,} in TTFT, and on the same {overall.tpot.peer_rows:,} in "
+            "TPOT. The column Rows counts the former."
         )
         yield from map(beside_peer, (pooled, result.groups))
     if overall.tpot.aisimulate.rows:
