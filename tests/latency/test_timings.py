@@ -142,7 +142,14 @@ def test_shipped_tables_are_the_importers_output(shared_data, tmp_path):
     assert main([str(shared_data / "kernels" / "gb200"), str(tmp_path), *source]) == 0
     for name in (
         f"{family}.parquet"
-        for family in ("gemm", "prefill_attention", "decode_attention", "all_reduce", "moe")
+        for family in (
+            "gemm",
+            "prefill_attention",
+            "decode_attention",
+            "all_reduce",
+            "moe",
+            "int4_moe",
+        )
     ):
         pd.testing.assert_frame_equal(
             pd.read_parquet(tmp_path / name), pd.read_parquet(SHIPPED / "gb200" / name)

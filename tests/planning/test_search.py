@@ -100,7 +100,8 @@ def test_a_tier_that_holds_the_prefixes_saves_gpus_and_a_spare_one_can_go():
     assert savings["dram"].gpus_saved == stock.gpus - 4 > 0
     assert worst(options | {"dram": "0", "nvme": "0"}, "fcfs", stock.replicas - 1) < 0.99
     assert "GPUs; NVMe saves no GPU and can be left out" in run(f"plan {flags(options)}").stdout
-    assert perfmodel.plan(**options, dram="100MB").tier_savings["nvme"].gpus_saved > 0
+    small = perfmodel.plan(**options, dram="100MB").tier_savings
+    assert small["dram"].gpus_saved <= 0 < small["nvme"].gpus_saved
 
 
 def test_stock_wins_a_tie_and_says_what_else_it_needs():

@@ -94,13 +94,17 @@ def test_a_plan_opens_with_the_answer_of_its_json(folder):
     first_screen = page.texts["body"][0].partition("What to run")[0]
     assert not re.search(r"SLO|TTFT|TPOT|TP\d|KV|replica|fcfs|chunk|prefix", first_screen)
     command = shlex.split(page.texts["pre"][0])
-    assert command[:3] == ["vllm", "serve", "CHECKPOINT"]
+    assert command == ["vllm", "serve", "CHECKPOINT", *best["serve_args"]]
+    assert f"fewer than {best['floor_gpus']} GPUs" in page.texts["body"][0]
     assert command[command.index("--max-num-batched-tokens") + 1] == str(best["deployment"]["chunk"])
     assert f"On {best['replicas']} replicas" in page.texts["body"][0].rpartition("Misses")[2]
     assert "The Pareto front of cost" in page.texts["body"][0]
     always = ["worst-class", "all-requests", "pareto", "goodput", "fairness", "ttft-1"]
-    has_misses = "no request misses its SLO" not in page.texts["body"][0]
-    assert page.figures == always + (["causes", "load", "misses"] if has_misses else ["load"])
+    assert page.figures == [*always, "load"] and "no request misses its SLO" in page.texts["body"][0]
+
+
+def test_a_plan_with_misses_draws_their_causes_and_times(folder):
+    assert Parsed(folder / "hostile/report.html").figures[-4:] == ["causes", "lengths", "load", "misses"]
 
 
 @pytest.mark.parametrize("name", ["search", "at-once", "bound", "proven"])

@@ -31,7 +31,7 @@ ON_THE_HUB = {
 @pytest.mark.parametrize("name", [name for name in model_names() if name != "qwen2.5-72b-mha"])
 def test_catalog_matches_the_published_config(shared_data, name):
     read = load_model(shared_data / "model_configs" / ON_THE_HUB.get(name, f"{name}.json"))
-    of_another_checkpoint = {"name", "nvfp4_parts"}
+    of_another_checkpoint = {"name", "nvfp4_parts"} if name in ON_THE_HUB else set()
     assert read.model_dump(exclude=of_another_checkpoint) == load_model(name).model_dump(
         exclude=of_another_checkpoint
     )
