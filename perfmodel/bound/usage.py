@@ -59,10 +59,13 @@ class Usage:
         decodes = decode_steps(self.limits, self.trace.input_tokens, outputs)
         return np.vstack([self.prefill, decode_usage(self.limits, *decodes, borrowed_tokens)])
 
-    def total(self) -> Floats:
-        """All five uses of the trace, with each shared block held by its first user."""
+    def by_request(self) -> Floats:
+        """All five uses of each request, with each shared block held by its first user."""
         first_used = np.bincount(self.first_user, self.tree.end - node_starts(self.tree), len(self.trace))
-        return self.with_decodes(end_of(self.tree, self.tree.leaf) - first_used.astype(np.int64)).sum(axis=1)
+        return self.with_decodes(end_of(self.tree, self.tree.leaf) - first_used.astype(np.int64))
+
+    def total(self) -> Floats:
+        return self.by_request().sum(axis=1)
 
     def floor(self, deployment: Deployment, table: StepTable) -> StepFloor:
         """Under the replica time that each rank's batch costs."""

@@ -11,6 +11,7 @@ from perfmodel.portable.estimate import REGIMES
 from perfmodel.portable.step_table import StepTable
 from perfmodel.sim import simulate
 from perfmodel.sim.policies.baselines import FCFS
+from perfmodel.sim.split import first_tokens
 from perfmodel.spec import Deployment
 from perfmodel.workload import PrefixTree, Trace, synthetic_trace
 
@@ -89,7 +90,7 @@ def collect(
 
 def _in_regime(regime: str, trace: Trace, cached: Deployment, table: StepTable) -> Executions:
     uncached = cached.model_copy(update={"prefix_caching": False})
-    prompts = replace(trace, output_tokens=np.ones_like(trace.output_tokens))
+    prompts = first_tokens(trace)
     if regime == "zero":
         return _run(prompts.select(np.arange(len(trace) // 4)), uncached, table, 1, clients=1)
     if regime == "max":

@@ -1,7 +1,6 @@
 """Trains the four regimes and γ. Training, calibration and scoring each use traces of their own."""
 
 import itertools
-import os
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
@@ -20,6 +19,7 @@ from perfmodel.portable.forests import NO_ESTIMATORS, Estimators, Forest
 from perfmodel.portable.step_table import StepTable
 from perfmodel.sim.offline import estimates, features
 from perfmodel.spec import Deployment
+from perfmodel.threads import core_count
 from perfmodel.workload.trace import Floats
 
 DEFAULT_COVERAGE = 0.95
@@ -56,7 +56,7 @@ def fit_latency_model(
         )[1]
 
     # The engine and XGBoost release the GIL, and no task's result depends on another's timing.
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    pool = ThreadPoolExecutor(min(core_count(), _MOST_THREADS))
     collect = partial(labels.collect, deployment, table, map_over=pool.map)
     try:
         training = reported(collect(labels.TRAINING, _TRAINING_SEED))

@@ -1,8 +1,9 @@
 """A fleet at one rate, and the frontier of tokens a second for each GPU against those for each user."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, TypeVar
 
 from perfmodel.planning.capacity_search import Fleet, Rated, in_order, last_passing, rate_of, steps_in
 from perfmodel.planning.choices import PoolChoice
@@ -13,6 +14,7 @@ from perfmodel.planning.sweep import Search, one, together
 from perfmodel.study.case import Case
 from perfmodel.study.results import DeploymentSummary
 
+_T = TypeVar("_T")
 _LEAST_POINTS = 5
 _SHARES, _MORE_SHARES = (
     (0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0),
@@ -95,11 +97,11 @@ def operating_point(rated: Rated) -> Search[OperatingPoint]:
     )
 
 
-def undominated(places: dict[Rated, tuple[float, float]]) -> list[Rated]:
-    """From the fastest for a user to the most for a GPU. Of equal ones, the first stays."""
-    kept: list[Rated] = []
-    for each in sorted(places, key=places.__getitem__, reverse=True):
-        if not kept or places[each][1] > places[kept[-1]][1]:
+def unbeaten(items: Iterable[_T], place: Callable[[_T], tuple[float, float]]) -> list[_T]:
+    """Those that no other beats on both axes, from the fastest for a user. Of equals, the first stays."""
+    kept: list[_T] = []
+    for each in sorted(items, key=place, reverse=True):
+        if not kept or place(each)[1] > place(kept[-1])[1]:
             kept.append(each)
     return kept
 
@@ -130,7 +132,7 @@ def frontier(fleets: list[Fleet], leaders: list[Rated]) -> Search[list[Operating
         found = yield from together(map(_place, tried))
         places |= {each: place for each, place in zip(tried, found, strict=True) if place[0]}
         while True:
-            kept = undominated(places)
+            kept = unbeaten(places, places.__getitem__)
             steady = yield from together(each.fleet.keeps_up(each.step) for each in kept)
             if all(steady):
                 break

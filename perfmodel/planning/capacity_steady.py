@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from perfmodel.bound import objective_weights
 from perfmodel.planning.points import Simulation
-from perfmodel.planning.summaries import Found, group_sums
-from perfmodel.study.case import SETTLING_S, Case
+from perfmodel.planning.summaries import Found, worst_attainment
+from perfmodel.study.case import SETTLING_S
 from perfmodel.study.comparison import run_policy
 from perfmodel.study.metrics import Run
 from perfmodel.workload import PrefixTree, Trace
-from perfmodel.workload.trace import Flags, Floats, Ints
+from perfmodel.workload.trace import Floats, Ints
 
 KEEPS_UP = 0.99
 """The least share of the arriving tokens that a steady fleet serves in the same time."""
@@ -66,12 +65,6 @@ def _keeps_up(run: Run, half_s: float) -> bool:
     return bool(done.any()) and all(served_share(*phase, half_s) >= KEEPS_UP for phase in phases)
 
 
-def _worst_attainment(case: Case, run: Run, later: Flags) -> float:
-    weights = objective_weights(case.trace, case.scenario.objective)
-    met, totals = (group_sums(case, rows, weights) for rows in (later & run.met_slo, later))
-    return float((met[totals > 0] / totals[totals > 0]).min())
-
-
 @dataclass(frozen=True, eq=False)
 class Lasting(Simulation):
     """The second half of a run of whole passes. The first half warms the fleet up."""
@@ -95,6 +88,6 @@ class Lasting(Simulation):
         tpot_s = run.tpot_s[later & ~np.isnan(run.tpot_s)]
         return {
             "keeps_up": _keeps_up(run, passes * period_s),
-            "attainment": _worst_attainment(case, run, later),
+            "attainment": worst_attainment(run, later),
             "tpot_p50_s": float(np.median(tpot_s)) if len(tpot_s) else None,
         }

@@ -9,7 +9,6 @@ from perfmodel.bound.usage import trace_usage
 from perfmodel.planning.summaries import TTFT_QUANTILES, Found, worst_group
 from perfmodel.study.case import Case
 from perfmodel.study.results import DeploymentSummary
-from perfmodel.workload.prefixes import end_of, node_starts
 
 _MOST_PERIODS, _REQUESTS_A_PERIOD = 60, 20
 
@@ -123,11 +122,8 @@ def timeline_of(case: Case) -> Timeline | None:
     if not trace.duration_s:
         return None
     usage = trace_usage(trace, server.deployment, "prefill" if case.decode else "both")
-    card = usage.floor(server.deployment, server.table).best_card(usage.total())
+    uses = usage.by_request()
+    request_s = usage.floor(server.deployment, server.table).best_card(uses.sum(axis=1)) @ uses
     periods = int(np.clip(len(trace) // _REQUESTS_A_PERIOD, 1, _MOST_PERIODS))
-    # Each shared block is held by its first user, as in offered load.
-    tree = usage.tree
-    first_used = np.bincount(usage.first_user, tree.end - node_starts(tree), len(trace)).astype(np.int64)
-    request_s = card @ usage.with_decodes(end_of(tree, tree.leaf) - first_used)
     work_s, edges_s = np.histogram(trace.arrival_s, periods, (0.0, trace.duration_s), weights=request_s)
     return Timeline(edges_s.tolist(), (work_s / np.diff(edges_s)).tolist())

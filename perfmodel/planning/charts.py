@@ -17,16 +17,15 @@ from perfmodel.planning.chart_data import (
     total_worth,
 )
 from perfmodel.planning.counting import Count
-from perfmodel.planning.points import Ceiling, Point, Simulation, policy_for
+from perfmodel.planning.points import Point, Proof, Simulation, policy_for
 from perfmodel.planning.results import Plan
 from perfmodel.planning.summaries import Found, summarise, worst_group
 from perfmodel.planning.sweep import Search, Sweep, one, together
 from perfmodel.spec import Deployment, Pool, load_backend
 from perfmodel.spec.transfer import kv_link
 from perfmodel.study.case import OVERLOAD, Case, warn_of_limits
-from perfmodel.study.ceiling import solve
 from perfmodel.study.comparison import Comparison
-from perfmodel.study.results import DeploymentSummary, plain
+from perfmodel.study.results import DeploymentSummary
 from perfmodel.workload import describe_trace
 
 _WORK = "Gathering the report's figures"
@@ -38,22 +37,6 @@ _REPLICA = ("hardware", "tp", "ep", "weights", "kv_dtype", "chunk", "max_batch")
 
 Place = tuple[int, float]
 """A replica count, and a speed of the arrivals."""
-
-
-@dataclass(frozen=True, eq=False)
-class Proof(Ceiling):
-    """The bound under `limits`. Its certificate is linear in the replicas, and holds for every count."""
-
-    limits: Deployment
-
-    def prepare(self) -> object:
-        return self.limits.model_dump()
-
-    def compute(self) -> Found:
-        bound = solve(self.case, self.limits)
-        none, single = (float(bound.certificate.share(replicas)) for replicas in (0, 1))
-        line = {"intercept": none, "slope": single - none, "most": bound.feasible_alone_share}
-        return line | {"binding": plain(bound.binding)}
 
 
 @dataclass

@@ -17,8 +17,8 @@ from perfmodel.estimators.latency_model import LatencyModel
 from perfmodel.options.declared import keys_of
 from perfmodel.options.option import PACE, PLANNING, POOLS, REQUESTS, SERVER
 from perfmodel.planning.shortfall import unreachable
-from perfmodel.planning.summaries import Found, meets, summarise
-from perfmodel.planning.verdicts import meets_target, run_unless_failing
+from perfmodel.planning.summaries import Found, meets, summarise, worst_attainment
+from perfmodel.planning.verdicts import run_unless_failing
 from perfmodel.portable.forests import Forest
 from perfmodel.sim import Policy, load_policy
 from perfmodel.spec import Deployment
@@ -82,7 +82,7 @@ class Verdict(Simulation):
         run = run_unless_failing(self.case, self._policy())
         if run and len(self.case.slos) + len(self.case.tier_slos) <= _FEW_GROUPS:
             return summarise(run)
-        return {"meets": run is not None and meets_target(run)}
+        return {"meets": run is not None and worst_attainment(run) >= self.case.scenario.target}
 
     def given(self, found: Found) -> Found:
         """From its own result, or that of the whole simulation."""
@@ -90,18 +90,21 @@ class Verdict(Simulation):
 
 
 @dataclass(frozen=True, eq=False)
-class Ceiling:
-    """The bound at the case's size."""
+class Proof:
+    """The bound under `limits`. Its certificate is linear in the replicas, and holds for every count."""
 
     case: Case
+    limits: Deployment
     priority = _BOUND
 
     def prepare(self) -> object:
-        return None
+        return self.limits.model_dump()
 
     def compute(self) -> Found:
-        bound = solve(self.case)
-        return {"share": bound.share, "binding": plain(bound.binding)}
+        bound = solve(self.case, self.limits)
+        none, single = (float(bound.certificate.share(replicas)) for replicas in (0, 1))
+        line = {"intercept": none, "slope": single - none, "most": bound.feasible_alone_share}
+        return line | {"binding": plain(bound.binding)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +138,7 @@ class OutOfReach(Floor):
         return {"groups": [asdict(each) for each in unreachable(self.case, self.limits)]}
 
 
-Point = Simulation | Ceiling | Floor
+Point = Simulation | Proof | Floor
 
 
 def policy_for(case: Case, name: str) -> Policy:

@@ -10,6 +10,7 @@ from perfmodel.spec import Deployment
 from perfmodel.study.case import Case
 from perfmodel.study.isolated import isolated_tpot_s, isolated_ttft_s
 from perfmodel.study.metrics import ROUNDING_S
+from perfmodel.study.pools import fitting
 from perfmodel.workload import ideal_hit_tokens
 
 
@@ -59,7 +60,7 @@ def unreachable(case: Case, deployment: Deployment) -> list[Unreachable]:
     """The worst first. `deployment` has the limits of the pool that prefills. KV is sent in no time."""
     trace, scenario, table = case.trace, case.scenario, case.server.table
     decoder = case.decode.server.deployment if case.decode else deployment
-    fits = trace.input_tokens + trace.output_tokens <= decoder.longest_request
+    fits = fitting(trace, decoder)
     fits &= trace.input_tokens < deployment.longest_request
     inputs, outputs = (np.where(fits, tokens, 1) for tokens in (trace.input_tokens, trace.output_tokens))
     hits = ideal_hit_tokens(trace, deployment.block_size) * deployment.prefix_caching * fits

@@ -35,6 +35,18 @@ def group_sums(case: Case, rows: Ints | Flags | slice, weights: Floats) -> Float
     return np.append(by_class, by_tier)
 
 
+def attainment(met: Floats | list[float], total: Floats | list[float]) -> float:
+    """The worst group's. With no requests, none missed."""
+    return min((float(each / of) for each, of in zip(met, total, strict=True) if of), default=1.0)
+
+
+def worst_attainment(run: Run, rows: Flags | slice = slice(None)) -> float:
+    """Among these requests."""
+    weights = objective_weights(run.case.trace, run.case.scenario.objective)
+    met, total = (group_sums(run.case, rows, each) for each in (weights * run.met_slo, weights))
+    return attainment(met, total)
+
+
 def summarise(run: Run) -> Found:
     """Those of `compare`'s `metrics` that plans and figures read; and under `groups`, each one's details."""
     trace, outcome, met = run.case.trace, run.outcome, run.met_slo

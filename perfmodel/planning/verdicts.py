@@ -51,9 +51,3 @@ def run_unless_failing(case: Case, policy: Policy) -> Run | None:
         return run_policy(case, policy, _Misses(case))
     except _FailedError:
         return None
-
-
-def meets_target(run: Run) -> bool:
-    case, weights = run.case, objective_weights(run.case.trace, run.case.scenario.objective)
-    met, totals = (group_sums(case, rows, weights) for rows in (run.met_slo, slice(None)))
-    return bool((met[totals > 0] / totals[totals > 0] >= case.scenario.target).all())

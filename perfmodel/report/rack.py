@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 
 from perfmodel.measurements import Load, MeasuredRun, Measurements
-from perfmodel.report.rack_frontier import SERVER, FrontierPoint, Place, rack_frontier, unbeaten
+from perfmodel.planning.capacity_frontier import unbeaten
+from perfmodel.report.rack_frontier import SERVER, FrontierPoint, Place, rack_frontier
 from perfmodel.validation.scores import Row
 from perfmodel.validation.validating import Validation
 

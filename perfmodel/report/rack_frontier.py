@@ -3,13 +3,14 @@
 The step tables size each split and choose those worth simulating. Every figure is then the simulation's.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 from perfmodel.measurements import Load
 from perfmodel.options.declared import Scenario
+from perfmodel.planning.capacity_frontier import unbeaten
 from perfmodel.spec import ClusterSpec
 from perfmodel.study.server import Server
 from perfmodel.validation.setups import Setups
@@ -26,7 +27,6 @@ _BATCHES = tuple(2**power for power in range(10))
 
 Place = tuple[float, float]
 """Output tokens a second: for each user, and for each GPU of both pools."""
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,6 @@ class _Split:
     options: dict[str, Any]
     clients: int
     likely: Place
-
-
-def unbeaten(items: Iterable[_T], place: Callable[[_T], Place]) -> list[_T]:
-    """Those that no other beats on both axes, from the fastest for a user."""
-    kept: list[_T] = []
-    for each in sorted(items, key=place, reverse=True):
-        if not kept or place(each)[1] > place(kept[-1])[1]:
-            kept.append(each)
-    return kept
 
 
 def rack_frontier(load: Load, drafts: Iterable[int]) -> list[FrontierPoint]:

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from perfmodel.errors import InputError
 from perfmodel.limits import MAX_REPLICAS, MAX_SPAN_S
-from perfmodel.sim.engine import hpa
 from perfmodel.workload.trace import Floats
 
 
@@ -65,16 +64,6 @@ class Autoscaler:
             all(time_s <= 0 and 0 <= count <= 2**30 for time_s, count in self.recommended or ()),
             "each past recommendation must be a time of 0 or less and a count",
         )
-
-    def recommendation(self, current: int, requests: float) -> int:
-        """What a sync recommends, if `current` replicas are ready or starting and the pool has `requests`."""
-        return hpa.recommendation(current, requests, self.target, self.tolerance)
-
-    def wanted(self, current: int, recommended: int, highest: int) -> int:
-        """The count that it then sets, given the `highest` recommendation of the stabilisation window."""
-        most = hpa.scale_up_limit(current, self.scale_up_pods, self.scale_up_percent)
-        count = min(hpa.stabilized(current, recommended, highest), most, self.max_replicas)
-        return max(count, self.min_replicas)
 
 
 @dataclass(frozen=True)

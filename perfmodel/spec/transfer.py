@@ -27,10 +27,13 @@ class KvLink(NamedTuple):
     bytes_per_request: int
     """The sliding windows, whole, and one recurrent state."""
 
+    def size_bytes(self, tokens: int) -> int:
+        """What a request sends if the decode rank lacks this many of its tokens."""
+        return tokens * self.bytes_per_token + self.bytes_per_request
+
     def alone_s(self, tokens: int) -> float:
         """The time of a transfer that has both ports to itself."""
-        size = tokens * self.bytes_per_token + self.bytes_per_request
-        return self.latency_s + size / min(self.send_bytes_per_s, self.receive_bytes_per_s)
+        return self.latency_s + self.size_bytes(tokens) / min(self.send_bytes_per_s, self.receive_bytes_per_s)
 
 
 def kv_link(cluster: ClusterSpec) -> KvLink:
@@ -48,12 +51,6 @@ def kv_link(cluster: ClusterSpec) -> KvLink:
         decode.kv_bytes_per_token,
         decode.model_copy(update={"draft_tokens": 0}).kv_bytes_per_request,
     )
-
-
-def transfer_bytes(cluster: ClusterSpec, tokens: int) -> int:
-    """What a request sends if the decode rank lacks this many of its tokens."""
-    link = kv_link(cluster)
-    return tokens * link.bytes_per_token + link.bytes_per_request
 
 
 def _port_bytes_per_s(replica: Deployment, in_domain: bool) -> float:

@@ -14,7 +14,7 @@ from perfmodel.limits import MAX_REPLICAS, MAX_SPAN_S
 from perfmodel.options.declared import ROLES, Scenario
 from perfmodel.options.scenario import PACES
 from perfmodel.portable.slo import parse_slo
-from perfmodel.sim import DecodePool, Outcome, Policy, Scaling
+from perfmodel.sim import DecodePool, Policy, Scaling
 from perfmodel.sim.split import first_tokens
 from perfmodel.spec import ClusterSpec, Pool, Slo
 from perfmodel.study.accuracy import server_assumptions
@@ -134,11 +134,6 @@ class Case:
     def scaled(self, scaling: Scaling | None, decode_scaling: Scaling | None = None) -> "Case":
         decode = self.decode and replace(self.decode, scaling=decode_scaling)
         return replace(self, scaling=scaling, decode=decode)
-
-    def gpu_s(self, outcome: Outcome, start_s: float, end_s: float) -> float:
-        """The GPU-seconds that a run of this case pays for between two times."""
-        pools = zip(self.servers, outcome.timelines, strict=True)
-        return sum(server.deployment.gpus * timeline.replica_s(start_s, end_s) for server, timeline in pools)
 
     def sped_up(self, factor: float) -> "Case":
         return replace(self, trace=_sped_up(self.trace, factor), speed=self.speed * factor)

@@ -7,6 +7,7 @@ from perfmodel.errors import InputError
 from perfmodel.portable.step_table import StepTable
 from perfmodel.sim import Policy
 from perfmodel.spec import Deployment
+from perfmodel.study.pools import fitting
 from perfmodel.workload import Trace
 from perfmodel.workload.trace import Ints
 
@@ -23,7 +24,7 @@ def check_effort(
     """Each request of `trace` stands for `copies` like it."""
     check_slots(deployment, replicas, int(trace.tier.max()) + 1)
     _check_routing(round(len(trace) * copies), deployment, replicas)
-    fits = trace.input_tokens + trace.output_tokens <= deployment.longest_request
+    fits = fitting(trace, deployment)
     inputs, outputs = trace.input_tokens[fits], trace.output_tokens[fits]
     _check_steps(trace.name, inputs, outputs, deployment.chunk, exact, copies)
     if policy.migrate is not None and replicas * deployment.dp > 1:
@@ -43,7 +44,7 @@ def check_decode_effort(
     """The same for a decode pool, which runs no prompt and no policy."""
     check_slots(deployment, replicas, int(trace.tier.max()) + 1)
     _check_routing(round(len(trace) * copies), deployment, replicas)
-    outputs = trace.output_tokens[trace.input_tokens + trace.output_tokens <= deployment.longest_request]
+    outputs = trace.output_tokens[fitting(trace, deployment)]
     _check_steps(trace.name, outputs[:0], outputs, deployment.chunk, exact, copies)
 
 

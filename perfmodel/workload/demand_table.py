@@ -17,7 +17,7 @@ from perfmodel.tabular.table import column_key
 from perfmodel.workload.clocks import RECENT_DAYS, recent_units
 from perfmodel.workload.demand_series import EVERY, Samples, Series, listed, unit_of_name
 from perfmodel.workload.options import PER_SECOND
-from perfmodel.workload.trace import Floats
+from perfmodel.workload.trace import Floats, members_of
 
 _TIMES = (
     *("start_s", "start", "start_time", "window_start", "timestamp", "datetime", "date", "time", "ts", "t"),
@@ -147,7 +147,7 @@ def _is_numeric(table: Table, name: str) -> bool:
 
 def _groups(table: Table, label: str, wanted: Sequence[str]) -> list[np.ndarray]:
     index, names = table.labels(label)
-    by_label = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index))[:-1])
+    by_label = members_of(index)
     return [by_label[names.index(name)] for name in _picked(table, names, wanted, f"series, by {label}")]
 
 

@@ -15,7 +15,7 @@ from perfmodel.tabular.table import column_key
 from perfmodel.workload import formats, repeats
 from perfmodel.workload.clocks import is_clock
 from perfmodel.workload.options import ReadOptions
-from perfmodel.workload.repeats import Mask
+from perfmodel.workload.trace import Flags
 from perfmodel.workload.usage import Spelling, Usage, read_usage, spellings_in
 
 KNOWN_COLUMNS = ("prompt_tokens", "completion_tokens", "startTime", "endTime", "cache_hit", "usageDetails")
@@ -122,7 +122,7 @@ def _arrival(table: Table) -> str | None:
     return min(names, key=lambda name: table.text(name).null_count, default=None)
 
 
-def _answered_by_litellm(table: Table) -> Mask:
+def _answered_by_litellm(table: Table) -> Flags:
     """In another log, a column named cache_hit may mean a prefix that the model's server had cached."""
     answered = np.zeros(len(table), bool)
     if any(name in table for name in _LITELLM_MARKS):
@@ -132,7 +132,7 @@ def _answered_by_litellm(table: Table) -> Mask:
     return answered
 
 
-def _reached_a_model(table: Table, usage: Usage, mapped: dict[str, str]) -> Mask:
+def _reached_a_model(table: Table, usage: Usage, mapped: dict[str, str]) -> Flags:
     reasons = {
         "they have no token counts, like failed calls and other spans": np.isnan(usage.input_tokens),
         "the gateway answered them from its own cache": _answered_by_litellm(table),
@@ -151,7 +151,7 @@ def _reached_a_model(table: Table, usage: Usage, mapped: dict[str, str]) -> Mask
     return _without(table, kept, outer, "the spans within them count the same tokens")
 
 
-def _without(table: Table, kept: Mask, which: Mask, reason: str) -> Mask:
+def _without(table: Table, kept: Flags, which: Flags, reason: str) -> Flags:
     if (which := which & kept).any():
         warn(
             f"{table.source}: left out {which.sum():,} of {len(table):,} rows, since {reason}. "

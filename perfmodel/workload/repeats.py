@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from perfmodel.tabular import Table
+from perfmodel.workload.trace import Flags
 from perfmodel.workload.usage import Usage
 
 _IDS = ("message.id", "spanId", "context.span_id", "id", "request_id")
@@ -12,10 +12,9 @@ _PARENTS = ("parentSpanId", "parent_id", "parentObservationId")
 _TRACES = ("traceId", "context.trace_id")
 _OPERATIONS = ("gen_ai.operation.name", "attributes.gen_ai.operation.name")
 COLUMNS = (*_IDS, *_PARENTS, *_TRACES, *_OPERATIONS)
-Mask = NDArray[np.bool_]
 
 
-def repeated(table: Table, usage: Usage, kept: Mask, arrival: str | None) -> Mask:
+def repeated(table: Table, usage: Usage, kept: Flags, arrival: str | None) -> Flags:
     """All but the last row of a request: pages overlap, and a stream may report its usage in every chunk."""
     ids = _first(table, _IDS)
     keys = {"id": ids, "input": usage.input_tokens}
@@ -30,7 +29,7 @@ def repeated(table: Table, usage: Usage, kept: Mask, arrival: str | None) -> Mas
     return again
 
 
-def enclosing(table: Table, usage: Usage, kept: Mask) -> Mask:
+def enclosing(table: Table, usage: Usage, kept: Flags) -> Flags:
     """An agent's span sums those of its calls, and a client's repeats that of the server."""
     within = np.zeros(len(table))
     if not any(name in table for name in _PARENTS):

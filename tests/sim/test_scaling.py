@@ -8,7 +8,7 @@ import pytest
 from perfmodel.errors import InputError
 from perfmodel.policy import derive, part
 from perfmodel.sim import ROUTERS, Autoscaler, Failure, Scaling
-from perfmodel.sim.engine import request_table
+from perfmodel.sim.engine import hpa, request_table
 from perfmodel.sim.engine.records import ABSENT, DRAINING, READY, STARTING
 from tests.bound.cases import linear_table, make_trace
 from tests.sim.scenarios import plain, rows, scaled, scenario, split, tiered, wide
@@ -69,7 +69,10 @@ def test_a_new_replica_has_a_cold_cache(scaling):
 def test_the_hpa_rule_gives_the_examples_of_kubernetes_documentation():
     """Twice the target doubles the count, half of it halves the count, and within 10% nothing changes."""
     rule = Autoscaler(100, 1, 100)
-    assert [rule.recommendation(10, 10 * each) for each in (200, 50, 109, 91, 111, 0)] == [
+    limits = rule.scale_up_pods, rule.scale_up_percent, rule.min_replicas, rule.max_replicas
+    assert [
+        hpa.recommendation(10, 10 * each, rule.target, rule.tolerance) for each in (200, 50, 109, 91, 111, 0)
+    ] == [
         20,
         5,
         10,
@@ -77,8 +80,8 @@ def test_the_hpa_rule_gives_the_examples_of_kubernetes_documentation():
         12,
         0,
     ]
-    assert [rule.wanted(current, 500, 500) for current in (1, 4, 10, 80)] == [5, 8, 20, 100]
-    assert [rule.wanted(10, 0, highest) for highest in (0, 7, 30)] == [1, 7, 10]
+    assert [hpa.wanted(current, 500, 500, *limits) for current in (1, 4, 10, 80)] == [5, 8, 20, 100]
+    assert [hpa.wanted(10, 0, highest, *limits) for highest in (0, 7, 30)] == [1, 7, 10]
 
 
 def test_the_autoscaler_rises_at_its_rate_and_falls_a_window_after_the_load():

@@ -3,7 +3,7 @@ import pytest
 
 from perfmodel.errors import InputError
 from perfmodel.spec import ClusterSpec, Deployment, Pool, load_hardware, load_model
-from perfmodel.spec.transfer import kv_link, transfer_bytes
+from perfmodel.spec.transfer import kv_link
 
 
 def replica(model="llama-3.1-8b", hardware="h100", **settings):
@@ -40,14 +40,14 @@ def test_a_latent_is_sent_to_each_gpu_of_the_decode_rank():
     settings = {"model": "deepseek-r1", "hardware": "gb200", "weights": "fp8", "ep": 8}
     ranks, sharded = replica(**settings, dp=8), replica(**settings, tp=8)
     latent_bytes = 61 * 576 * 2
-    assert transfer_bytes(split(sharded, ranks), 1000) == 1000 * latent_bytes
-    assert transfer_bytes(split(ranks, sharded), 1000) == 8 * 1000 * latent_bytes
+    assert kv_link(split(sharded, ranks)).size_bytes(1000) == 1000 * latent_bytes
+    assert kv_link(split(ranks, sharded)).size_bytes(1000) == 8 * 1000 * latent_bytes
 
 
 def test_a_recurrent_state_is_sent_once_however_many_tokens_are_drafted():
     settings = {"model": "qwen3.5-397b-a17b", "hardware": "gb200", "weights": "fp8", "tp": 4}
     plain, drafting = replica(**settings), replica(**settings, draft_tokens=2)
-    assert transfer_bytes(split(drafting, drafting), 0) == plain.kv_bytes_per_request > 0
+    assert kv_link(split(drafting, drafting)).size_bytes(0) == plain.kv_bytes_per_request > 0
 
 
 @pytest.mark.parametrize(

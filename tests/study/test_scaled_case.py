@@ -18,5 +18,6 @@ def test_each_pool_scales_by_itself_and_pays_for_its_own_gpus():
     run = run_policy(case, POLICIES["fcfs"])
     assert run.outcome.completed.all()
     assert run.outcome.restarts.any()
-    assert case.gpu_s(run.outcome, 0, 20) == 2 * (5 + 3 * 15) + 4 * (2 * 10 + 10)
+    assert [server.deployment.gpus for server in case.servers] == [2, 4]
+    assert [each.replica_s(0, 20) for each in run.outcome.timelines] == [5 + 3 * 15, 2 * 10 + 10]
     assert all(0 < pool.utilization <= 1 for pool in measure(run, None).pools.values())

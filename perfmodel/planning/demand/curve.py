@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from perfmodel.planning.capacity_steady import KEEPS_UP
-from perfmodel.planning.demand.stretches import TAIL_S, WARM_UP_S, Stretch, attainment
+from perfmodel.planning.demand.stretches import TAIL_S, WARM_UP_S, Stretch
 from perfmodel.planning.sizing import Size, fewest_pools, grown, last_passing, size_of
-from perfmodel.planning.summaries import Found
+from perfmodel.planning.summaries import Found, attainment
 from perfmodel.planning.sweep import Search, one
 from perfmodel.study.case import Case
 from perfmodel.workload.trace import Floats, Ints

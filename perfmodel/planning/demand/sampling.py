@@ -7,9 +7,9 @@ import numpy as np
 from perfmodel.planning.choices import HOURS_A_MONTH
 from perfmodel.planning.demand.fleets import Fleet
 from perfmodel.planning.demand.results import Hour, Way
-from perfmodel.planning.demand.stretches import TAIL_S, WARM_UP_S, Stretch, attainment
+from perfmodel.planning.demand.stretches import TAIL_S, WARM_UP_S, Stretch
 from perfmodel.planning.demand.windows import HOUR_S, sums
-from perfmodel.planning.summaries import Found
+from perfmodel.planning.summaries import Found, attainment
 from perfmodel.planning.sweep import Search, one, together
 from perfmodel.study.case import Case
 from perfmodel.workload.trace import Floats, Ints

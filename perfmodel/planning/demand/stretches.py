@@ -73,8 +73,3 @@ class Stretch(Simulation):
             }
 
         return {"requests": len(case.trace), "spans": list(map(between, self.cuts_s, self.cuts_s[1:]))}
-
-
-def attainment(met: Floats | list[float], total: Floats | list[float]) -> float:
-    """The worst group's. With no requests, none missed."""
-    return min((float(each / of) for each, of in zip(met, total, strict=True) if of), default=1.0)

@@ -44,11 +44,8 @@ def _sync(engine: Engine) -> None:
             highest = max(highest, int(history[at].count))
     oldest = history[control.syncs % len(history)]
     oldest.time_s, oldest.count = sim.clock.now_s, recommended
-    most = min(
-        hpa.scale_up_limit(current, int(control.scale_up_pods), control.scale_up_percent),
-        control.max_replicas,
-    )
-    control.wanted = max(min(hpa.stabilized(current, recommended, highest), most), control.min_replicas)
+    pods, least, most = int(control.scale_up_pods), int(control.min_replicas), int(control.max_replicas)
+    control.wanted = hpa.wanted(current, recommended, highest, pods, control.scale_up_percent, least, most)
     control.syncs += 1
 
 

@@ -27,3 +27,13 @@ def stabilized(current: int, recommended: int, highest: int) -> int:
 def scale_up_limit(current: int, pods: int, percent: float) -> int:
     """The more generous of the two scale-up policies, for one sync period."""
     return max(current + pods, math.ceil(current * (1 + percent / 100)))
+
+
+@jit
+def wanted(
+    current: int, recommended: int, highest: int, pods: int, percent: float, least: int, most: int
+) -> int:
+    """The count that a sync sets, from `least` to `most`."""
+    return max(
+        min(stabilized(current, recommended, highest), scale_up_limit(current, pods, percent), most), least
+    )
